@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Runs every GPU test and benchmark on a host without Go, from the binaries that `make gpu-bundle` builds.
+# Run it from the root of the checkout. It goes on after a failure, and exits non-zero if there was one.
+#
+# The models are exported into $TORCHMEM_MODELS (default: models) unless it holds them already. That needs a python3
+# with torch, torchvision and transformers.
+set -uo pipefail
+
+if (($# < 1 || $# > 2)) || [[ ! -x $1/torchmem || ! -f tools/export_models.py ]]; then
+  echo "usage, from the root of the checkout: scripts/gpu-check.sh BUNDLE_DIR [OUT_DIR]" >&2
+  echo "BUNDLE_DIR holds what 'make gpu-bundle' puts into build/gpu; logs go to OUT_DIR (default: build/gpu-check)" >&2
+  exit 2
+fi
+bundle=$(realpath "$1")
+out=$(realpath -m "${2:-build/gpu-check}")
+TORCHMEM_MODELS=$(realpath -m "${TORCHMEM_MODELS:-models}")
+export TORCHMEM_MODELS TORCHMEM_REQUIRE_GPU=1
+summary=$out/summary.txt
+mkdir -p "$out" && : >"$summary" || exit
+
+# step NAME COMMAND...: runs the command, logs it to NAME.log and adds its verdict to the summary.
+step() {
+  local name=$1 start=$SECONDS verdict=ok
+  shift
+  if ! "$@" >"$out/$name.log" 2>&1; then
+    verdict=FAIL
+    echo "== $name failed; from $out/$name.log:"
+    grep -E -m 10 '^\s*--- FAIL|^panic:' "$out/$name.log"
+    tail -n 15 "$out/$name.log"
+  fi
+  printf '%-4s %-16s %4ds\n' "$verdict" "$name" $((SECONDS - start)) >>"$summary"
+}
+
+have_models() {
+  local name
+  for name in image_{mobilenet_v3,resnet50,resnet152,vgg19} text_{bert_base,bert_large,lstm}; do
+    [[ -s $TORCHMEM_MODELS/$name.pt ]] || return
+  done
+}
+
+run_tests() (cd "$1" && "$bundle/${1##*/}.test" -test.v -test.timeout=20m)
+
+bench_swap() { "$bundle/torchmem" bench swap "$TORCHMEM_MODELS" --device cuda --json >"$out/bench-swap.json"; }
+
+have_models || step export python3 tools/export_models.py "$TORCHMEM_MODELS" &
+step setup "$bundle/torchmem" setup
+wait
+
+for package in torchbind manager cmd/torchmem; do
+  step "test-${package##*/}" run_tests "$package"
+done
+step bench-swap bench_swap
+step report "$bundle/torchmem" report "$TORCHMEM_MODELS/image_vgg19.pt" --input 1x3x224x224 --device cuda
+
+echo "== summary; the logs are in $out"
+cat "$summary"
+! grep -q '^FAIL' "$summary"
