@@ -1,0 +1,91 @@
+#include "call.h"
+
+#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include "cpu_allocator.h"
+
+namespace torchmem {
+namespace {
+
+const jit::RegisterOperators await_operator({jit::Operator(
+    "torchmem::await(int end) -> ()", [](jit::Stack& stack) { running_call->await(jit::pop(stack).toInt()); },
+    c10::AliasAnalysisKind::CONSERVATIVE)});
+
+}  // namespace
+
+void insert_await(jit::Node* reader, int64_t end) {
+  jit::Graph& graph = *reader->owningGraph();
+  jit::WithInsertPoint before(reader);
+  jit::Value* bytes = graph.insertConstant(end);
+  graph.insertNode(graph.create(c10::Symbol::fromQualString("torchmem::await"), {bytes}, /*num_outputs=*/0));
+}
+
+void fail_call(tm_lane& lane, int64_t refusals_before) {
+  Error error = current_error();
+  lane.drain();  // kernels may still be reading weights that the caller is about to unmap
+  const std::string_view text = error.what();
+  const bool from_driver = text.find("CUDA error: out of memory") != text.npos || text.find("ALLOC_FAILED") != text.npos;
+  if (error.kind == TM_FAILED && (from_driver || refusals != refusals_before)) error.kind = TM_OUT_OF_MEMORY;
+  throw error;
+}
+
+TM_EXPORT tm_error* tm_call_begin(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments, tm_call** out) {
+  return guard([&] {
+    const int64_t refusals_before = refusals;
+    try {
+      *out = new tm_call(*lane, *model, method, *arguments);
+    } catch (...) {
+      fail_call(*lane, refusals_before);
+    }
+  });
+}
+
+TM_EXPORT tm_error* tm_call_run(tm_call* owned, const tm_options* options, tm_usage* usage, tm_result** out) {
+  return guard([&] {
+    const std::unique_ptr<tm_call> call(owned);
+    try {
+      auto result = call->enqueue(*options);
+      call->lane.drain();
+      for (const IndexCheck& check : call->checks) check.judge();
+      *usage = call->usage();
+      *out = result.release();
+    } catch (...) {
+      *usage = call->usage();
+      fail_call(call->lane, call->refusals_before);
+    }
+  });
+}
+
+}  // namespace torchmem
+
+tm_call::tm_call(tm_lane& lane, tm_model& model, int64_t method, const tm_values& arguments)
+    : lane(lane), model(model), program(*model.programs.at(method)) {
+  using namespace torchmem;
+  apply_settings(lane);
+  meter = {};
+  stack = decode_arguments(lane, program.schema, model.module._ivalue(), arguments);
+}
+
+void tm_call::await(int64_t end) {
+  if (options.fence_count == 0) return;
+  // The fences lie on one stream, so the last one needed stands for all before it.
+  const int64_t needed = std::min((end - 1) / options.stride + 1, options.fence_count);
+  if (needed > fences_passed) lane.await(options.fences[(fences_passed = needed) - 1]);
+}
+
+std::unique_ptr<tm_result> tm_call::enqueue(const tm_options& given) {
+  using namespace torchmem;
+  options = given;
+  lane.staging_used = options.staged;
+  const Scoped<tm_call*> running(running_call, this);
+  const jit::GraphOptimizerEnabledGuard executor(options.optimise);
+  defer_checks = !options.optimise && program.replay_hazard.empty();
+  if (!defer_checks) await(INT64_MAX);  // only code that can be replayed has waits of its own
+  if (options.optimise) {
+    program.optimised.run(stack);
+  } else {
+    jit::InterpreterState(model.bare_code(program)).run(stack);
+  }
+  return encode(lane, jit::pop(stack), options.keep);
+}

@@ -1,0 +1,172 @@
+// Note [CPU memory]
+// malloc keeps freed blocks of up to 32 MiB in per-thread arenas, where nothing can count or return them. So large
+// tensors get a mapping each, and freed mappings wait in a cache of our own, like CUDA's: "reserved" then means the
+// same on both devices, and emptying the cache really shrinks the process.
+#include "cpu_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <cstring>
+#include <mutex>
+#include <unordered_map>
+
+#include "backend.h"
+
+namespace torchmem {
+namespace {
+
+constexpr size_t kMappedFrom = 128 << 10;  // below this, a system call costs more than the pages are worth
+constexpr size_t kHugeFrom = 4 << 20;      // from here on, a block holds at least one whole huge page
+constexpr int64_t kCacheFloor = 64 << 20;  // a cache this small is never worth flushing unasked
+
+// Precedes each tensor's data, which libtorch wants aligned to 64 bytes.
+struct alignas(64) Header {
+  size_t requested, size;
+  bool counted;
+};
+
+// Eight sizes to each doubling let similar shapes share blocks, and waste under an eighth.
+size_t block_size(size_t requested) {
+  const size_t size = requested + sizeof(Header);
+  const size_t step = size < kMappedFrom ? sizeof(Header) : std::bit_floor(size) / 8;
+  return (size + step - 1) / step * step;
+}
+
+void* system_allocate(size_t size) {
+  if (size < kMappedFrom) return std::aligned_alloc(alignof(Header), size);
+  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+  if (size >= kHugeFrom && !cpu_uncounted) madvise(block, size, MADV_HUGEPAGE);
+  return block;
+}
+
+void system_free(void* block, size_t size) {
+  if (size < kMappedFrom) {
+    std::free(block);
+  } else {
+    munmap(block, size);
+  }
+}
+
+class Cpu final : public Backend, public c10::Allocator {
+ public:
+  static Cpu& get() {
+    static auto* cpu = new Cpu;  // never destroyed: tensors may outlive static destructors
+    return *cpu;
+  }
+
+  c10::DataPtr allocate(size_t requested) override {
+    if (requested == 0) return {nullptr, nullptr, &free_data, at::kCPU};
+    const size_t size = block_size(std::min<size_t>(requested, INT64_MAX / 2));
+    void* block = cpu_uncounted ? system_allocate(size) : take(requested, size);
+    if (block == nullptr) refuse("the system refused ", requested, " bytes of host memory");
+    Header* data = new (block) Header{requested, size, !cpu_uncounted} + 1;
+    cpu_latest = data;
+    return {data, data, &free_data, at::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return &free_data; }
+  void copy_data(void* to, const void* from, size_t size) const override { default_copy_data(to, from, size); }
+
+  tm_device_info info() override { return {"CPU", {}, 0}; }
+  tm_stats stats() override {
+    std::lock_guard lock(mutex_);
+    return stats_;
+  }
+  void reset_peak() override {
+    std::lock_guard lock(mutex_);
+    stats_.peak_allocated = stats_.allocated;
+    stats_.peak_reserved = stats_.reserved;
+  }
+  void reset_accumulated() override {
+    std::lock_guard lock(mutex_);
+    stats_.allocations = stats_.system_allocations = stats_.system_frees = stats_.out_of_memory = 0;
+  }
+  void set_cap(int64_t bytes) override {
+    std::lock_guard lock(mutex_);
+    cap_ = bytes < 0 ? INT64_MAX : bytes;
+  }
+  void empty_cache() override {
+    {
+      std::lock_guard lock(mutex_);
+      flush();
+    }
+    malloc_trim(0);
+  }
+  void release_workspaces() override {
+    if (void* release = dlsym(RTLD_DEFAULT, "MKL_Free_Buffers")) reinterpret_cast<void (*)()>(release)();
+  }
+  std::unique_ptr<tm_lane> open_lane(std::span<char>) override { return std::make_unique<tm_lane>(at::kCPU); }
+
+ private:
+  template <class... Words>
+  [[noreturn]] static void refuse(const Words&... words) {
+    refusals++;
+    C10_THROW_ERROR(OutOfMemoryError, c10::str(words...));
+  }
+
+  void* take(int64_t requested, int64_t size) {
+    std::lock_guard lock(mutex_);
+    void* block = nullptr;
+    if (auto found = cache_.find(size); found != cache_.end()) {
+      block = cache_.extract(found).mapped();
+      cached_ -= size;
+    } else {
+      // Changing shapes would otherwise leave blocks of every size behind.
+      if (size > cap_ - stats_.reserved || cached_ > std::max(kCacheFloor, 2 * stats_.peak_allocated)) flush();
+      if (size > cap_ - stats_.reserved) {
+        stats_.out_of_memory++;
+        refuse("tried to allocate ", requested, " bytes on the CPU, with ", stats_.reserved, " in use and a cap of ",
+               cap_);
+      }
+      if ((block = system_allocate(size)) == nullptr) return nullptr;
+      stats_.system_allocations++;
+      stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved += size);
+    }
+    stats_.allocations++;
+    stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated += requested);
+    meter.add(size);
+    return block;
+  }
+
+  static void free_data(void* data) {
+    if (data == nullptr) return;
+    Header* header = static_cast<Header*>(data) - 1;
+    if (!header->counted) return system_free(header, header->size);
+    meter.add(-static_cast<int64_t>(header->size));
+    Cpu& cpu = get();
+    std::lock_guard lock(cpu.mutex_);
+    cpu.stats_.allocated -= header->requested;
+    if (header->size < kMappedFrom) return cpu.give_back(header, header->size);
+    cpu.cache_.emplace(header->size, header);
+    cpu.cached_ += header->size;
+  }
+
+  void give_back(void* block, size_t size) {
+    system_free(block, size);
+    stats_.reserved -= size;
+    stats_.system_frees++;
+  }
+
+  void flush() {
+    for (auto [size, block] : cache_) give_back(block, size);
+    cache_.clear();
+    cached_ = 0;
+  }
+
+  std::mutex mutex_;
+  std::unordered_multimap<size_t, void*> cache_;
+  int64_t cached_ = 0, cap_ = INT64_MAX;
+  tm_stats stats_{};
+};
+
+}  // namespace
+
+Backend& cpu_backend() { return Cpu::get(); }
+
+void install_cpu_allocator() { c10::SetCPUAllocator(&Cpu::get(), /*priority=*/1); }
+
+}  // namespace torchmem

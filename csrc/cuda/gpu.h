@@ -1,0 +1,61 @@
+// What the CUDA sources share.
+#pragma once
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+
+#include "backend.h"
+
+namespace torchmem {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+// Throws if a CUDA call failed, as TM_DEVICE_LOST if the context has died.
+void check(cudaError_t status);
+
+// Makes the device's context current on this thread, which may be any of Go's.
+void enter(int device);
+
+cudaStream_t copy_stream(int device);
+
+// The unit in which the device maps memory, or 0 if it cannot.
+size_t page_bytes(int device);
+
+// The memory in which a lane's graphs keep their activations. It goes back to the allocator with the last of them.
+struct GraphPool {
+  ~GraphPool() { caching::releasePool(device, id); }
+  const c10::DeviceIndex device;
+  const c10::MempoolId_t id;
+};
+
+class CudaLane final : public tm_lane {
+ public:
+  CudaLane(int device, cudaStream_t stream, std::span<char> staging);
+  ~CudaLane() override;
+
+  at::Tensor upload(const at::Tensor& host) override;
+  at::Tensor download(const at::Tensor& tensor) override;
+  at::Tensor mailbox(int64_t count, at::ScalarType dtype, const void** host) override;
+  void await(tm_fence* fence) override;
+  void drain() override;
+
+  const cudaStream_t stream;
+  bool capturing = false;
+  std::weak_ptr<GraphPool> pool;
+
+ private:
+  // Takes the next bytes of the staging buffer, or gives NULL.
+  char* take(size_t bytes);
+  // Gives a stretch of the staging buffer as kernels see it.
+  at::Tensor mapped(const char* host, int64_t count, at::ScalarType dtype) const;
+
+  const std::span<char> staging_;
+  char* staging_on_device_ = nullptr;
+};
+
+// Keeps a closed lane's stream for the next lane. The allocator files blocks by stream, so none is ever destroyed.
+void recycle_stream(int device, cudaStream_t stream);
+
+}  // namespace torchmem

@@ -1,0 +1,211 @@
+#include "model.h"
+
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include "call.h"
+#include "cpu_allocator.h"
+#include "values.h"
+
+namespace torchmem {
+namespace {
+
+// libtorch's own CUDA alignment. Libraries choose kernels by alignment, so less could change the last bits.
+constexpr size_t kWeightAlignment = 512;
+
+Graphs all_graphs(const jit::Module& module) {
+  Graphs graphs;
+  for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (auto* script = jit::tryToGraphFunction(*function)) graphs.push_back(script->graph());
+  }
+  return graphs;
+}
+
+// Compiles each method, forward first, and gives the storages that any of them may write.
+std::unordered_set<StorageId> add_programs(tm_model& model, const Graphs& graphs) {
+  const Assigned assigned = assigned_attributes(graphs);
+  std::vector<jit::Method> methods = model.module.get_methods();
+  std::erase_if(methods, [](const auto& m) { return m.name() == "__getstate__" || m.name() == "__setstate__"; });
+  std::unordered_set<StorageId> written;
+  for (const bool forward : {true, false}) {
+    for (const jit::Method& method : methods) {
+      if ((method.name() == "forward") != forward) continue;
+      const auto graph = flatten(method, assigned);
+      model.programs.emplace_back(new Program(method, graph))->replay_hazard = find_replay_hazard(*graph);
+      const std::string writes = find_writes(Flow(*graph, model.module._ivalue()), written);
+      if (model.state.empty()) model.state = writes;
+      for_each_node(graph->block(), [&](jit::Node*) { model.graph_nodes++; });
+    }
+  }
+  if (!model.state.empty()) {
+    for (auto& program : model.programs) program->replay_hazard = "the model has state: " + model.state;
+  }
+  return written;
+}
+
+// Gives all weights in order of first use. `opaque` is set if some are out of our sight.
+std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
+  std::vector<at::Tensor> all = model.constants;
+  opaque |= !for_each_tensor(model.module._ivalue(), [&](const at::Tensor& tensor) { all.push_back(tensor); });
+  std::unordered_set<const c10::TensorImpl*> movable;
+  for (const at::Tensor& tensor : all) movable.insert(tensor.unsafeGetTensorImpl());
+
+  WeightSet set;
+  std::vector<std::vector<at::Tensor>> rnn_buffers;
+  for (const auto& program : model.programs) {
+    const Flow flow(*program->optimised.graph(), model.module._ivalue());
+    flow.for_each_first_use([&](jit::Node*, const at::Tensor& tensor) {
+      if (movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
+    });
+    if (model.device.is_cuda()) std::ranges::move(flow.rnn_buffers(), std::back_inserter(rnn_buffers));
+  }
+  for (const at::Tensor& tensor : all) set.add(tensor);
+  for (const auto& buffer : rnn_buffers) set.join(buffer);
+  return set.take();
+}
+
+tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, int64_t> unread) {
+  const Graphs graphs = all_graphs(model.module);
+  Constants constants = retarget(graphs, model.device);
+  model.constants = std::move(constants.on_device);
+  if (model.device.is_cuda()) {
+    for (const auto& graph : graphs) insert_index_checks(*graph);
+  }
+  const auto written = add_programs(model, graphs);
+
+  tm_layout layout{};
+  bool opaque = !constants.transparent;
+  std::unordered_set<StorageId> counted;
+  for (Weight& weight : collect_weights(model, opaque)) {
+    const auto is_written = [&](const Part& part) { return written.contains(part.source.unsafeGetStorageImpl()); };
+    const bool loose = !paged || weight.size == 0 || std::ranges::any_of(weight.parts, is_written);
+    weight.offset = layout.range_bytes;
+    if (!loose) layout.range_bytes += (weight.size + kWeightAlignment - 1) / kWeightAlignment * kWeightAlignment;
+    for (const Part& part : weight.parts) {
+      auto record = unread.extract(part.source.data());
+      model.parts.push_back({static_cast<int64_t>(part.size), loose ? -1 : static_cast<int64_t>(weight.offset + part.at),
+                             record ? record.mapped() : -1, part.source.mutable_data()});
+      counted.insert(part.source.unsafeGetStorageImpl());
+    }
+    layout.weights_bytes += weight.size;
+    if (!loose) {
+      model.paged.push_back(std::move(weight));
+    } else if (model.device.is_cuda()) {
+      model.parked.push_back(std::move(weight));
+    }
+  }
+  for (const at::Tensor& scalar : constants.on_host) {
+    if (counted.insert(storage_id(scalar)).second) layout.weights_bytes += scalar.storage().nbytes();
+  }
+  TORCH_CHECK(unread.empty(), "the archive holds weights that are no part of the model");
+  layout.parts = model.parts.data();
+  layout.part_count = std::ssize(model.parts);
+  layout.opaque = opaque;
+  return layout;
+}
+
+// Calls may have replaced attributes, so the loose weights are looked for afresh.
+std::vector<Weight> loose_on_device(const tm_model& model) {
+  std::unordered_set<StorageId> paged;
+  for (const Weight& weight : model.paged) paged.insert(weight.storage.unsafeGetStorageImpl());
+  WeightSet set;
+  const auto add = [&](const at::Tensor& tensor) {
+    if (tensor.is_cuda() && !paged.contains(storage_id(tensor))) set.add(tensor);
+  };
+  for_each_tensor(model.module._ivalue(), add);
+  std::ranges::for_each(model.constants, add);
+  return set.take();
+}
+
+c10::IValue describe_program(const Program& program) {
+  c10::impl::GenericList parameters(c10::AnyType::get());
+  for (const c10::Argument& argument : std::span(program.schema.arguments()).subspan(1)) {
+    parameters.push_back(c10::ivalue::Tuple::create({argument.name(), argument.type()->annotation_str(),
+                                                     argument.default_value().has_value(), argument.kwarg_only()}));
+  }
+  return c10::ivalue::Tuple::create({program.schema.name(), program.schema.returns().at(0).type()->annotation_str(),
+                                     program.replay_hazard, parameters});
+}
+
+}  // namespace
+
+TM_EXPORT tm_error* tm_model_load(int32_t fd, int64_t size, int32_t device, int32_t paged, const tm_record* deferred,
+                        int64_t count, tm_model** out, tm_layout* layout) {
+  return guard([&] {
+    const at::NoGradGuard no_gradients;
+    const Scoped uncounted(cpu_uncounted, paged || device >= 0);
+    std::unordered_map<const void*, int64_t> unread;
+    jit::Module module = read_module(fd, size, {deferred, static_cast<size_t>(count)}, unread);
+    auto model = std::make_unique<tm_model>(std::move(module), torch_device(device));
+    *layout = lay_out(*model, paged, std::move(unread));
+    *out = model.release();
+  });
+}
+
+TM_EXPORT tm_error* tm_model_describe(tm_model* model, tm_result** out) {
+  return guard([&] {
+    c10::impl::GenericList methods(c10::AnyType::get());
+    for (const auto& program : model->programs) methods.push_back(describe_program(*program));
+    tm_lane host(at::kCPU);
+    *out = encode(host, c10::ivalue::Tuple::create({model->state, model->graph_nodes, methods}), false).release();
+  });
+}
+
+TM_EXPORT tm_error* tm_model_bind(tm_model* model, void* base) {
+  return guard([&] {
+    const at::NoGradGuard no_gradients;
+    for (Weight& weight : model->paged) {
+      at::DataPtr data(static_cast<char*>(base) + weight.offset, model->device);
+      if (weight.storage) {
+        weight.storage.set_data_ptr_noswap(std::move(data));
+      } else {
+        weight.adopt(c10::Storage(c10::Storage::use_byte_size_t(), weight.size, std::move(data)));
+      }
+    }
+  });
+}
+
+TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* bytes) {
+  return guard([&] {
+    const at::NoGradGuard no_gradients;
+    const Scoped uncounted(cpu_uncounted, true);
+    *bytes = 0;
+    // Each step leaves `parked` true, so a move that runs out of memory can be tried again or undone.
+    if (to_device) {
+      std::ranges::reverse(model->parked);
+      for (; !model->parked.empty(); model->parked.pop_back()) {
+        model->parked.back().move_to(model->device);
+        *bytes += model->parked.back().size;
+      }
+      return;
+    }
+    for (Weight& weight : loose_on_device(*model)) {
+      weight.move_to(at::kCPU);
+      weight.parts.front().source = std::exchange(weight.storage, {});
+      model->parked.push_back(std::move(weight));
+    }
+    for (const Weight& weight : model->parked) *bytes += weight.size;
+  });
+}
+
+TM_EXPORT tm_error* tm_model_free(tm_model* model) {
+  return guard([&] { delete model; });
+}
+
+}  // namespace torchmem
+
+const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
+  using namespace torchmem;
+  std::call_once(program.compiled, [&] {
+    const auto graph = program.optimised.graph()->copy();
+    if (device.is_cuda() && program.replay_hazard.empty()) {
+      std::unordered_map<StorageId, int64_t> ends;
+      for (const Weight& weight : paged) ends[weight.storage.unsafeGetStorageImpl()] = weight.offset + weight.size;
+      int64_t awaited = 0;
+      Flow(*graph, module._ivalue()).for_each_first_use([&](jit::Node* reader, const at::Tensor& tensor) {
+        if (const int64_t end = ends[storage_id(tensor)]; end > awaited) insert_await(reader, awaited = end);
+      });
+    }
+    program.bare = jit::Code(graph, program.schema.name());
+  });
+  return program.bare;
+}

@@ -1,0 +1,127 @@
+// Flattens methods, and finds where they read the model's tensors.
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+#include <torch/csrc/jit/passes/inline_fork_wait.h>
+#include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include "script.h"
+
+namespace torchmem {
+namespace {
+
+bool has_inlinable_call(jit::Graph& graph) {
+  bool found = false;
+  for_each_node(graph.block(), [&](jit::Node* node) {
+    const bool call = node->kind() == jit::prim::CallMethod || node->kind() == jit::prim::CallFunction;
+    found |= call && node->owningGraph() == &graph && jit::tryToGraphFunction(node) != nullptr;
+  });
+  return found;
+}
+
+Assigned::value_type attribute_of(const jit::Node* node) {
+  return {node->input(0)->type().get(), node->s(jit::attr::name)};
+}
+
+}  // namespace
+
+std::optional<size_t> parameter(const jit::Node* node, std::string_view name) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  return schema ? std::optional<size_t>(schema->argumentIndexWithName(name)) : std::nullopt;
+}
+
+std::optional<c10::IValue> constant_argument(const jit::Node* node, std::string_view name) {
+  const auto at = parameter(node, name);
+  return at ? jit::toIValue(node->input(*at)) : std::nullopt;
+}
+
+Assigned assigned_attributes(const Graphs& graphs) {
+  Assigned assigned;
+  for (const auto& graph : graphs) {
+    for_each_node(graph->block(), [&](jit::Node* node) {
+      if (node->kind() == jit::prim::SetAttr) assigned.insert(attribute_of(node));
+    });
+  }
+  return assigned;
+}
+
+std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& assigned) {
+  // With optimisation on, inlining would optimise each callee, at every level. Off, it takes one level a pass.
+  const jit::GraphOptimizerEnabledGuard unoptimised(false);
+  auto graph = method.graph()->copy();
+  do {
+    jit::Inline(*graph);
+    jit::InlineForkWait(graph);  // a forked task would run on another thread, outside the lane's stream
+  } while (has_inlinable_call(*graph));
+
+  // Folding `self.training` removes the branches that update batch norm, which would pass for state.
+  const Flow flow(*graph, method.owner()._ivalue());
+  std::unordered_set<const jit::Value*> changing;
+  bool folded = false;
+  for_each_node(graph->block(), [&](jit::Node* node) {
+    if (node->kind() != jit::prim::GetAttr) return;
+    const c10::IValue* value = flow.root(node->output());
+    if (assigned.contains(attribute_of(node)) || changing.contains(node->input())) {
+      changing.insert(node->output());
+    } else if (value && (value->isBool() || value->isInt() || value->isDouble() || value->isString())) {
+      jit::WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(graph->insertConstant(*value));
+      folded = true;
+    }
+  });
+  if (folded) jit::ConstantPropagationImmutableTypes(graph);
+  return graph;
+}
+
+Flow::Flow(jit::Graph& graph, const c10::IValue& self) : graph(graph), roots_{{graph.inputs()[0], self}} {
+  for_each_node(graph.block(), [&](jit::Node* node) {
+    if (node->kind() == jit::prim::GetAttr) {
+      const c10::IValue* owner = root(node->input());
+      if (owner && owner->isObject()) roots_[node->output()] = owner->toObjectRef().getAttr(node->s(jit::attr::name));
+    } else if (node->kind() == jit::prim::Constant) {
+      const auto value = jit::toIValue(node->output());
+      if (value && value->isPtrType() && !value->isString()) roots_[node->output()] = *value;
+    }
+  });
+}
+
+const c10::IValue* Flow::root(const jit::Value* value) const {
+  const auto found = roots_.find(value);
+  return found == roots_.end() ? nullptr : &found->second;
+}
+
+// Any use counts as a read of all that the value holds, even putting it in a list, and even in a branch not taken.
+void Flow::for_each_first_use(const std::function<void(jit::Node*, const at::Tensor&)>& visit) const {
+  std::unordered_set<const jit::Value*> seen;
+  const auto scan = [&](const auto& scan, jit::Node* outermost, jit::Node* node) -> void {
+    if (node->kind() == jit::prim::GetAttr && root(node->output())) return;
+    for (const jit::Value* input : node->inputs()) {
+      if (const c10::IValue* value = root(input); value && seen.insert(input).second) {
+        for_each_tensor(*value, [&](const at::Tensor& tensor) { visit(outermost, tensor); });
+      }
+    }
+    for (jit::Block* block : node->blocks()) {
+      for (jit::Node* inner : block->nodes()) scan(scan, outermost, inner);
+      scan(scan, outermost, block->return_node());
+    }
+  };
+  for (jit::Node* node : graph.nodes()) scan(scan, node, node);
+  scan(scan, graph.return_node(), graph.return_node());
+}
+
+std::vector<std::vector<at::Tensor>> Flow::rnn_buffers() const {
+  std::vector<std::vector<at::Tensor>> buffers;
+  for_each_node(graph.block(), [&](jit::Node* node) {
+    const auto at = parameter(node, "params");
+    if (!at || !parameter(node, "bidirectional") || constant_argument(node, "has_biases") != c10::IValue(true)) return;
+    jit::Value* list = node->input(*at);
+    auto& tensors = buffers.emplace_back();
+    for (const jit::Value* item : root(list) ? at::ArrayRef(list) : list->node()->inputs()) {
+      if (const c10::IValue* value = root(item)) for_each_tensor(*value, [&](const auto& t) { tensors.push_back(t); });
+    }
+    std::ranges::stable_partition(tensors, [](const at::Tensor& t) { return t.dim() == 2; });  // biases come last
+  });
+  return buffers;
+}
+
+}  // namespace torchmem
