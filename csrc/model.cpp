@@ -150,11 +150,11 @@ TM_EXPORT tm_error* tm_model_describe(tm_model* model, tm_result** out) {
   });
 }
 
-TM_EXPORT tm_error* tm_model_bind(tm_model* model, void* base) {
+TM_EXPORT tm_error* tm_model_bind(tm_model* model, uint64_t base) {
   return guard([&] {
     const at::NoGradGuard no_gradients;
     for (Weight& weight : model->paged) {
-      at::DataPtr data(static_cast<char*>(base) + weight.offset, model->device);
+      at::DataPtr data(reinterpret_cast<void*>(base + weight.offset), model->device);
       if (weight.storage) {
         weight.storage.set_data_ptr_noswap(std::move(data));
       } else {

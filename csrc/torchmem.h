@@ -157,7 +157,7 @@ TM_API(tm_model_load,
 // parameter is (name, type, has a default, is keyword only).
 TM_API(tm_model_describe, (tm_model * model, tm_result** out), (model, out))
 // Points the paged weights at the range that starts at `base`. It reads and writes no weight.
-TM_API(tm_model_bind, (tm_model * model, void* base), (model, base))
+TM_API(tm_model_bind, (tm_model * model, uint64_t base), (model, base))
 // Copies the loose weights to the device (`to_device` is 1) or back to the host, and gives their size.
 TM_API(tm_model_move, (tm_model * model, int32_t to_device, int64_t* bytes), (model, to_device, bytes))
 TM_API(tm_model_free, (tm_model * model), (model))

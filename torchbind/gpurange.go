@@ -1,0 +1,179 @@
+package torchbind
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"math/bits"
+	"unsafe"
+)
+
+const (
+	// minStride keeps a small model's copies few: queueing each delays the launch of its graph by about 6 microseconds.
+	minStride = 4 << 20
+	// maxFences bounds the waits in a graph, which cost a microsecond each, even when the weights are there.
+	maxFences = 64
+	// minSlab is the least that is mapped at once. Its copy takes longer than mapping the next.
+	minSlab = 32 << 20
+)
+
+// gpuRange holds weights on a GPU. A fence follows each stride of bytes, so that a call can start on the first.
+type gpuRange struct {
+	program *program
+	used    int64 // bytes of weights
+	total   int64 // the same in whole pages
+	// fixed means that the addresses are reserved for life. If not, each fill allocates a block and moves the tensors.
+	fixed  bool
+	poison bool
+	stride int64
+	fences []*C.tm_fence
+
+	base   C.uint64_t
+	mapped int64
+}
+
+func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, error) {
+	d := p.device
+	r := &gpuRange{
+		program: p, used: size, total: roundUp(size, max(d.pageBytes, hugePage)),
+		fixed:  d.pageBytes > 0 && !options.MovableWeights,
+		poison: options.Poison,
+		stride: max(minStride, d.pageBytes, 1<<bits.Len64(uint64(size/maxFences))),
+	}
+	if r.fixed && size > 0 {
+		var base C.uint64_t
+		if err := check(C.tm_range_reserve(d.index, C.int64_t(r.total), &base)); err != nil {
+			return nil, err
+		}
+		r.base = base
+	}
+	for range roundUp(size, r.stride) / r.stride {
+		var fence *C.tm_fence
+		if err := check(C.tm_fence_new(d.index, &fence)); err != nil {
+			return nil, errors.Join(err, r.free())
+		}
+		r.fences = append(r.fences, fence)
+	}
+	if err := r.bind(); err != nil {
+		return nil, errors.Join(err, r.free())
+	}
+	return r, nil
+}
+
+func (r *gpuRange) bind() error { return check(C.tm_model_bind(r.program.handle, r.base)) }
+
+func (r *gpuRange) size() int64 { return r.total }
+
+// back makes sure that memory lies behind the first end bytes.
+func (r *gpuRange) back(end int64) error {
+	device := r.program.device.index
+	for r.mapped < end {
+		size := min(max(minSlab, r.stride), r.total-r.mapped)
+		if r.fixed {
+			if err := check(C.tm_pages_map(device, r.base+C.uint64_t(r.mapped), C.int64_t(size))); err != nil {
+				return err
+			}
+		} else {
+			var base C.uint64_t
+			if err := check(C.tm_block_allocate(device, C.int64_t(r.total), &base)); err != nil {
+				return err
+			}
+			r.base, size = base, r.total
+		}
+		r.mapped += size
+		if err := r.spoil(r.mapped-size, size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *gpuRange) spoil(at, size int64) error {
+	if !r.poison {
+		return nil
+	}
+	return check(C.tm_fill(r.program.device.index, r.base+C.uint64_t(at), poisonByte, C.int64_t(size)))
+}
+
+func (r *gpuRange) copyIn(at int64, data []byte) error {
+	return check(C.tm_copy_in(r.program.device.index, r.base+C.uint64_t(at), unsafe.Pointer(&data[0]), C.int64_t(len(data))))
+}
+
+func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (err error) {
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.fenceAll(), r.empty())
+		}
+	}()
+	if host == nil {
+		if err := r.back(r.used); err != nil {
+			return err
+		}
+		// CUDA has taken its own copy of pageable memory by the time that each call returns.
+		if err := from.stream(ctx, r.copyIn); err != nil {
+			return err
+		}
+	}
+	for i, fence := range r.fences {
+		if host != nil {
+			start, end := int64(i)*r.stride, min(int64(i+1)*r.stride, r.used)
+			if err := r.back(end); err != nil {
+				return err
+			}
+			if err := r.copyIn(start, host.bytes[start:end]); err != nil {
+				return err
+			}
+		}
+		if err := check(C.tm_fence_record(r.program.device.index, fence)); err != nil {
+			return err
+		}
+	}
+	if r.fixed {
+		return nil
+	}
+	return r.bind()
+}
+
+// fenceAll makes wait cover all that has been queued.
+func (r *gpuRange) fenceAll() error {
+	if len(r.fences) == 0 {
+		return nil
+	}
+	return check(C.tm_fence_record(r.program.device.index, r.fences[len(r.fences)-1]))
+}
+
+func (r *gpuRange) wait() error {
+	if len(r.fences) == 0 {
+		return nil
+	}
+	return check(C.tm_fence_wait(r.program.device.index, r.fences[len(r.fences)-1]))
+}
+
+func (r *gpuRange) empty() error {
+	if r.mapped == 0 {
+		return nil
+	}
+	device, mapped := r.program.device.index, r.mapped
+	r.mapped = 0
+	var err error
+	if r.poison {
+		err = errors.Join(r.spoil(0, mapped), r.fenceAll())
+	}
+	err = errors.Join(err, r.wait()) // a call can end before weights that it never reads have arrived
+	if r.fixed {
+		return errors.Join(err, check(C.tm_pages_unmap(device, r.base, C.int64_t(mapped))))
+	}
+	return errors.Join(err, check(C.tm_block_free(device, r.base)))
+}
+
+func (r *gpuRange) free() (err error) {
+	for _, fence := range r.fences {
+		err = errors.Join(err, check(C.tm_fence_free(fence)))
+	}
+	if r.fixed && r.used > 0 {
+		err = errors.Join(err, check(C.tm_range_free(r.program.device.index, r.base, C.int64_t(r.total))))
+	}
+	return err
+}

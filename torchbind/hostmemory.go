@@ -1,0 +1,66 @@
+package torchbind
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// hugePage is the size of a transparent huge page. They make filling several times faster, and pinning over ten times.
+const hugePage = 2 << 20
+
+// hostMemory is an anonymous mapping, outside the Go heap. The zero value is empty.
+type hostMemory struct {
+	mapping  []byte
+	bytes    []byte
+	pinnedOn *Device
+}
+
+func hostSize(size int64) int64 { return roundUp(size, int64(os.Getpagesize())) }
+
+// newHostMemory reserves addresses. Pages are taken as they are written.
+func newHostMemory(size int64) (*hostMemory, error) {
+	size = hostSize(size)
+	mapping, err := unix.Mmap(-1, 0, int(size+hugePage), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("%w: mapping %d bytes of host memory: %w", ErrOutOfMemory, size, err)
+	}
+	start := int64(-uintptr(unsafe.Pointer(&mapping[0])) % hugePage)
+	// Both are hints. The second keeps a kernel that uses huge pages everywhere from rounding our size up.
+	whole := start + size/hugePage*hugePage
+	_ = unix.Madvise(mapping[start:whole], unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(mapping[whole:], unix.MADV_NOHUGEPAGE)
+	return &hostMemory{mapping: mapping, bytes: mapping[start : start+size : start+size]}, nil
+}
+
+func (h *hostMemory) pin(d *Device) error {
+	if err := check(C.tm_host_pin(d.index, unsafe.Pointer(&h.bytes[0]), C.int64_t(len(h.bytes)))); err != nil {
+		return fmt.Errorf("pinning %d bytes of host memory: %w", len(h.bytes), err)
+	}
+	h.pinnedOn = d
+	d.pinned.Add(int64(len(h.bytes)))
+	return nil
+}
+
+// discard gives the pages back and keeps the addresses.
+func (h *hostMemory) discard() error { return unix.Madvise(h.bytes, unix.MADV_DONTNEED) }
+
+func (h *hostMemory) free() (err error) {
+	if h.mapping == nil {
+		return nil
+	}
+	if d := h.pinnedOn; d != nil {
+		err = check(C.tm_host_unpin(d.index, unsafe.Pointer(&h.bytes[0])))
+		d.pinned.Add(-int64(len(h.bytes)))
+	}
+	err = errors.Join(err, unix.Munmap(h.mapping))
+	*h = hostMemory{}
+	return err
+}

@@ -1,0 +1,81 @@
+package torchbind
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// A Model is a TorchScript module with its weights in libtorch's allocator, as PyTorch would hold them.
+type Model struct {
+	program
+	lane *Lane
+}
+
+// Load reads a file that torch.jit.save wrote, on whichever device, and checks its CRCs.
+func (d *Device) Load(ctx context.Context, path string) (*Model, error) {
+	file, err := OpenFile(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	lane, err := d.sharedLane()
+	if err != nil {
+		return nil, err
+	}
+	p, _, err := d.parse(ctx, file, false)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := p.moveLoose(true); err != nil {
+		return nil, errors.Join(fmt.Errorf("loading %s: %w", path, err), p.free())
+	}
+	p.life = newLifetime("model " + path)
+	return &Model{*p, lane}, nil
+}
+
+// Info describes the model.
+func (m *Model) Info() Info { return m.info }
+
+// Call runs forward. [NewArguments] lists what it accepts. The result is nil, a bool, int64, float64, complex128 or
+// string, a [*Tensor], a []any, or a [Tuple], [Dict], [NamedTuple], [Object], [Enum] or [DeviceName].
+func (m *Model) Call(ctx context.Context, args ...any) (any, error) {
+	return m.invoke(ctx, "forward", args, false)
+}
+
+// CallMethod is [Model.Call] for any method.
+func (m *Model) CallMethod(ctx context.Context, method string, args ...any) (any, error) {
+	return m.invoke(ctx, method, args, false)
+}
+
+// CallOnDevice is [Model.CallMethod] with each tensor of the result left on the device, as a [*DeviceTensor]. Free them
+// with [CloseAll].
+func (m *Model) CallOnDevice(ctx context.Context, method string, args ...any) (any, error) {
+	return m.invoke(ctx, method, args, true)
+}
+
+func (m *Model) invoke(ctx context.Context, name string, args []any, keep bool) (any, error) {
+	arguments, err := NewArguments(args...)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{arguments: arguments}
+	if err := j.held.add(m.life); err != nil {
+		return nil, err
+	}
+	method, err := m.info.methodIndex(name)
+	if err != nil {
+		j.end(err)
+		return nil, err
+	}
+	j.run = func(j *job) (*C.tm_result, error) {
+		return m.call(m.lane, j, method, C.tm_options{optimise: cBool(!interpretOnly.Load()), keep: cBool(keep)}, new(Usage))
+	}
+	return m.lane.run(ctx, j)
+}
+
+// Close frees the weights. The allocator keeps their blocks until [Device.EmptyCache].
+func (m *Model) Close() error { return m.life.close(m.free) }

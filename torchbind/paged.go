@@ -1,0 +1,226 @@
+package torchbind
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+// PagingOptions change how a [PagedModel] holds its weights.
+type PagingOptions struct {
+	// MovableWeights gives the weights a new address at each swap-in, as on a GPU without virtual memory management.
+	// Calls then cannot be captured.
+	MovableWeights bool
+	// Poison overwrites memory before it is filled and, on a GPU, before it is freed. A test then sees any read of
+	// weights that are not there.
+	Poison bool
+}
+
+// A PagedModel is a model whose weights can leave the device and come back, while its code and its state stay. It
+// starts evicted.
+type PagedModel struct {
+	program
+	source  *source
+	weights weightRange
+	fixed   Footprint    // all but State
+	state   atomic.Int64 // bytes of loose weights when they last moved
+
+	moving sync.Mutex // guards host, and is held through each change of residence
+	host   *hostMemory
+
+	calls    sync.RWMutex // held for reading by each call
+	resident bool
+}
+
+// Footprint says what memory a [PagedModel] takes.
+type Footprint struct {
+	// Device is what its read-only weights take on the device while it is resident, outside the allocator.
+	Device int64
+	// HostCopy is what [PagedModel.CopyToHost] takes. It is zero on the CPU.
+	HostCopy int64
+	// State is what weights that calls may write take from a GPU's allocator while it is resident. They wait in host
+	// memory while it is not. It is zero on the CPU.
+	State int64
+	// Kept is host memory that only Close frees: packed weights, weights that the file does not hold as they are, and,
+	// on the CPU, those that calls may write.
+	Kept int64
+}
+
+// LoadPaged parses a model and reads next to none of its weights. The file must stay open while the model is.
+func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOptions) (*PagedModel, error) {
+	p, layout, err := d.parse(ctx, file, true)
+	if err != nil {
+		return nil, err
+	}
+	m := &PagedModel{program: *p, source: newSource(file, layout.parts)}
+	m.fixed.Kept = layout.opaqueBytes + m.source.literalBytes()
+	var loose int64
+	for _, part := range layout.parts {
+		if part.offset < 0 {
+			loose += int64(len(part.data))
+		}
+	}
+	if d.IsCUDA() {
+		m.state.Store(loose)
+		m.fixed.HostCopy = hostSize(layout.rangeBytes)
+		err = m.placeOnGPU(layout.rangeBytes, options)
+	} else {
+		m.fixed.Kept += loose
+		m.weights, err = newCPURange(&m.program, layout.rangeBytes, options.Poison)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.free())
+	}
+	m.fixed.Device = m.weights.size()
+	m.life = newLifetime("model " + file.Path())
+	return m, nil
+}
+
+func (m *PagedModel) placeOnGPU(size int64, options PagingOptions) error {
+	weights, err := newGPURange(&m.program, size, options)
+	if err != nil {
+		return err
+	}
+	m.weights = weights
+	for i := range m.info.Methods {
+		if method := &m.info.Methods[i]; !weights.fixed && method.NoReplay == "" {
+			method.NoReplay = "the weights change address, because virtual memory management is missing or switched off"
+		}
+	}
+	return nil
+}
+
+// Info describes the model.
+func (m *PagedModel) Info() Info { return m.info }
+
+// Footprint gives the model's sizes.
+func (m *PagedModel) Footprint() Footprint {
+	footprint := m.fixed
+	footprint.State = m.state.Load()
+	return footprint
+}
+
+// move runs one change of residence.
+func (m *PagedModel) move(change func() error) error {
+	if err := m.life.use(); err != nil {
+		return err
+	}
+	defer m.life.done()
+	m.moving.Lock()
+	defer m.moving.Unlock()
+	return change()
+}
+
+// CopyToHost reads the weights into pinned memory, from where they reach a GPU at the speed of the bus.
+func (m *PagedModel) CopyToHost(ctx context.Context) error {
+	return m.move(func() error {
+		if m.host != nil || m.fixed.HostCopy == 0 {
+			return nil
+		}
+		host, err := newHostMemory(m.fixed.HostCopy)
+		if err != nil {
+			return err
+		}
+		// Pinning pages that are already there is many times faster than having the driver fault them in.
+		if err = m.source.read(ctx, host.bytes); err == nil {
+			err = host.pin(m.device)
+		}
+		if err != nil {
+			return errors.Join(err, host.free())
+		}
+		m.host = host
+		return nil
+	})
+}
+
+// DropHostCopy undoes [PagedModel.CopyToHost]. Weights on the device stay.
+func (m *PagedModel) DropHostCopy() error { return m.move(m.dropHostCopy) }
+
+func (m *PagedModel) dropHostCopy() error {
+	if m.host == nil {
+		return nil
+	}
+	err := errors.Join(m.weights.wait(), m.host.free())
+	m.host = nil
+	return err
+}
+
+// SwapIn makes the model resident, from its host copy or else from the file. From a host copy it only queues the
+// copies, and a call that follows waits for each weight as it needs it.
+func (m *PagedModel) SwapIn(ctx context.Context) error {
+	return m.move(func() error {
+		if m.resident {
+			return nil
+		}
+		if _, err := m.moveLoose(true); err != nil {
+			return errors.Join(err, m.park())
+		}
+		if err := m.weights.fill(ctx, m.source, m.host); err != nil {
+			return errors.Join(err, m.park())
+		}
+		m.device.paged.Add(m.fixed.Device)
+		m.calls.Lock()
+		defer m.calls.Unlock()
+		m.resident = true
+		return nil
+	})
+}
+
+// Wait returns when the copies that SwapIn queued have ended.
+func (m *PagedModel) Wait() error { return m.move(func() error { return m.weights.wait() }) }
+
+// Evict waits for running calls and gives the model's device memory back. Only state is copied.
+func (m *PagedModel) Evict() error {
+	return m.move(func() error {
+		m.calls.Lock()
+		defer m.calls.Unlock()
+		if !m.resident {
+			return nil
+		}
+		return errors.Join(m.park(), m.unmap())
+	})
+}
+
+// park takes the state off a GPU. Any that it fails to move stays there, whole.
+func (m *PagedModel) park() error {
+	if !m.device.IsCUDA() || m.info.State == "" {
+		return nil
+	}
+	bytes, err := m.moveLoose(false)
+	if err == nil {
+		m.state.Store(bytes)
+	}
+	return err
+}
+
+func (m *PagedModel) unmap() error {
+	if !m.resident {
+		return nil
+	}
+	m.resident = false
+	defer m.device.paged.Add(-m.fixed.Device)
+	return m.weights.empty()
+}
+
+// Close frees all of the model, its state too.
+func (m *PagedModel) Close() error {
+	return m.life.close(func() error {
+		return errors.Join(m.dropHostCopy(), m.unmap(), m.free(), m.weights.free())
+	})
+}
+
+// enter keeps the model open and resident until held is done and leave is called.
+func (m *PagedModel) enter(held *uses) error {
+	if err := held.add(m.life); err != nil {
+		return err
+	}
+	m.calls.RLock()
+	if !m.resident {
+		m.leave()
+		return ErrNotResident
+	}
+	return nil
+}
+
+func (m *PagedModel) leave() { m.calls.RUnlock() }

@@ -1,0 +1,64 @@
+package torchbind
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"unsafe"
+)
+
+// A weightRange is the memory on a device that a model's read-only weights occupy while it is resident.
+type weightRange interface {
+	// size is what it takes while filled.
+	size() int64
+	// fill brings the weights in, from host if that is not nil. Copies from host may still be running when it returns.
+	// After a failure, the range is empty.
+	fill(ctx context.Context, from *source, host *hostMemory) error
+	// wait returns when the copies have ended.
+	wait() error
+	// empty gives the memory back. No call may be running.
+	empty() error
+	// free gives the addresses of an empty range back.
+	free() error
+}
+
+// poisonByte makes NaN of every floating-point type, and -1 of every signed one.
+const poisonByte = 0xff
+
+// cpuRange holds weights in a mapping whose pages are dropped on eviction, and read from the file again.
+type cpuRange struct {
+	memory *hostMemory
+	poison bool
+}
+
+func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
+	memory, err := newHostMemory(size)
+	if err != nil {
+		return nil, err
+	}
+	if err := check(C.tm_model_bind(p.handle, C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(memory.bytes)))))); err != nil {
+		return nil, errors.Join(err, memory.free())
+	}
+	return &cpuRange{memory, poison}, nil
+}
+
+func (r *cpuRange) size() int64  { return int64(len(r.memory.bytes)) }
+func (r *cpuRange) wait() error  { return nil }
+func (r *cpuRange) empty() error { return r.memory.discard() }
+func (r *cpuRange) free() error  { return r.memory.free() }
+
+func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error {
+	if all := r.memory.bytes; r.poison && len(all) > 0 {
+		all[0] = poisonByte
+		for n := 1; n < len(all); n *= 2 {
+			copy(all[n:], all[:n])
+		}
+	}
+	if err := from.read(ctx, r.memory.bytes); err != nil {
+		return errors.Join(err, r.empty())
+	}
+	return nil
+}
+
