@@ -25,12 +25,14 @@ void fail_call(tm_lane& lane, int64_t refusals_before) {
   Error error = current_error();
   lane.drain();  // kernels may still be reading weights that the caller is about to unmap
   const std::string_view text = error.what();
-  const bool from_driver = text.find("CUDA error: out of memory") != text.npos || text.find("ALLOC_FAILED") != text.npos;
+  const bool from_driver =
+      text.find("CUDA error: out of memory") != text.npos || text.find("ALLOC_FAILED") != text.npos;
   if (error.kind == TM_FAILED && (from_driver || refusals != refusals_before)) error.kind = TM_OUT_OF_MEMORY;
   throw error;
 }
 
-TM_EXPORT tm_error* tm_call_begin(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments, tm_call** out) {
+TM_EXPORT tm_error* tm_call_begin(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments,
+                                  tm_call** out) {
   return guard([&] {
     const int64_t refusals_before = refusals;
     try {

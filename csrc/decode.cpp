@@ -204,7 +204,8 @@ std::vector<IValue> decode_arguments(tm_lane& lane, const c10::FunctionSchema& s
     if (at == 0) throw Error(TM_BAD_ARGUMENT, "there is no argument named '", name, "'");
     if (at >= parameters.size()) throw Error(TM_BAD_ARGUMENT, "got ", count, " arguments, which is too many");
     const auto& parameter = parameters[at];
-    if (std::exchange(given[at], true)) throw Error(TM_BAD_ARGUMENT, "argument '", parameter.name(), "' is given twice");
+    if (std::exchange(given[at], true))
+      throw Error(TM_BAD_ARGUMENT, "argument '", parameter.name(), "' is given twice");
     try {
       stack[at] = in.value(parameter.type());
     } catch (const Error& error) {

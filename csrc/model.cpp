@@ -82,8 +82,9 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
     if (!loose) layout.range_bytes += (weight.size + kWeightAlignment - 1) / kWeightAlignment * kWeightAlignment;
     for (const Part& part : weight.parts) {
       auto record = unread.extract(part.source.data());
-      model.parts.push_back({static_cast<int64_t>(part.size), loose ? -1 : static_cast<int64_t>(weight.offset + part.at),
-                             record ? record.mapped() : -1, part.source.mutable_data()});
+      model.parts.push_back({static_cast<int64_t>(part.size),
+                             loose ? -1 : static_cast<int64_t>(weight.offset + part.at), record ? record.mapped() : -1,
+                             part.source.mutable_data()});
       counted.insert(part.source.unsafeGetStorageImpl());
     }
     layout.weights_bytes += weight.size;
@@ -129,7 +130,7 @@ c10::IValue describe_program(const Program& program) {
 }  // namespace
 
 TM_EXPORT tm_error* tm_model_load(int32_t fd, int64_t size, int32_t device, int32_t paged, const tm_record* deferred,
-                        int64_t count, tm_model** out, tm_layout* layout) {
+                                  int64_t count, tm_model** out, tm_layout* layout) {
   return guard([&] {
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, paged || device >= 0);

@@ -28,7 +28,7 @@ TM_EXPORT tm_error* tm_reference_move(tm_lane* lane, tm_reference* model, int32_
 }
 
 TM_EXPORT tm_error* tm_reference_call(tm_lane* lane, tm_reference* model, const tm_values* arguments, int32_t optimise,
-                            int64_t* nanoseconds, tm_result** out) {
+                                      int64_t* nanoseconds, tm_result** out) {
   return guard([&] {
     using Clock = std::chrono::steady_clock;
     apply_settings(*lane);

@@ -54,8 +54,9 @@ void run_check(jit::Stack& stack) {
   indices = std::move(list);
 }
 
-const jit::RegisterOperators check_operator({jit::Operator(
-    "torchmem::checked(t indices, Any subject, int? dim, bool wraps) -> t", run_check, c10::AliasAnalysisKind::FROM_SCHEMA)});
+const jit::RegisterOperators check_operator(
+    {jit::Operator("torchmem::checked(t indices, Any subject, int? dim, bool wraps) -> t", run_check,
+                   c10::AliasAnalysisKind::FROM_SCHEMA)});
 
 struct Indexing {
   const char *indices, *subject;
@@ -63,14 +64,22 @@ struct Indexing {
 };
 
 const std::unordered_map<std::string_view, Indexing> kIndexing = {
-    {"embedding", {"indices", "weight", false}}, {"embedding_bag", {"indices", "weight", false}},
-    {"index_select", {"index", "self", false}},  {"gather", {"index", "self", false}},
-    {"scatter", {"index", "self", false}},       {"scatter_add", {"index", "self", false}},
-    {"scatter_reduce", {"index", "self", false}}, {"index_add", {"index", "self", false}},
-    {"index_copy", {"index", "self", false}},    {"index_reduce", {"index", "self", false}},
-    {"index_fill", {"index", "self", true}},     {"index", {"indices", "self", true}},
-    {"index_put", {"indices", "self", true}},    {"take", {"index", "self", true}},
-    {"put", {"index", "self", true}},            {"one_hot", {"self", "num_classes", false}},
+    {"embedding", {"indices", "weight", false}},
+    {"embedding_bag", {"indices", "weight", false}},
+    {"index_select", {"index", "self", false}},
+    {"gather", {"index", "self", false}},
+    {"scatter", {"index", "self", false}},
+    {"scatter_add", {"index", "self", false}},
+    {"scatter_reduce", {"index", "self", false}},
+    {"index_add", {"index", "self", false}},
+    {"index_copy", {"index", "self", false}},
+    {"index_reduce", {"index", "self", false}},
+    {"index_fill", {"index", "self", true}},
+    {"index", {"indices", "self", true}},
+    {"index_put", {"indices", "self", true}},
+    {"take", {"index", "self", true}},
+    {"put", {"index", "self", true}},
+    {"one_hot", {"self", "num_classes", false}},
     {"embedding_renorm", {"indices", "self", true}},
 };
 
@@ -99,7 +108,8 @@ void insert_index_checks(jit::Graph& graph) {
     jit::Graph& owner = *node->owningGraph();
     jit::WithInsertPoint before(node);
     const auto dim = parameter(node, "dim");
-    jit::Value* axis = dim ? node->input(*dim) : owner.insertConstant(name.starts_with("embedding") ? c10::IValue(0) : c10::IValue());
+    jit::Value* axis =
+        dim ? node->input(*dim) : owner.insertConstant(name.starts_with("embedding") ? c10::IValue(0) : c10::IValue());
     jit::Value* wraps = owner.insertConstant(rule->second.wraps);
     jit::Node* check = owner.insertNode(owner.create(c10::Symbol::fromQualString("torchmem::checked"),
                                                      {node->input(*indices), node->input(*subject), axis, wraps}));

@@ -57,7 +57,8 @@ Values sources(const jit::Value* value) {
   if (!schema || schema->is_vararg() || at >= schema->returns().size() || is_opaque(node)) return all;
   if (node->kind() == c10::Symbol::fromQualString("torchmem::checked")) return {all[0]};
   if (!is_tensor(value)) {
-    const bool fresh = !schema->returns()[at].alias_info() && std::ranges::none_of(value->type()->containedTypes(), is_mutable);
+    const bool fresh =
+        !schema->returns()[at].alias_info() && std::ranges::none_of(value->type()->containedTypes(), is_mutable);
     return fresh ? Values{} : all;
   }
   // These can return their first argument, or a view of it, though their schemas do not say so.
@@ -83,7 +84,8 @@ Values targets(const jit::Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (!schema) return {};
   // Normalisation updates its running statistics without declaring it.
-  const bool updates = may_be_set(node, "training") || may_be_set(node, "use_input_stats") || name_has(node, {"_stats"});
+  const bool updates =
+      may_be_set(node, "training") || may_be_set(node, "use_input_stats") || name_has(node, {"_stats"});
   Values out;
   for (size_t i = 0; i < std::min(schema->arguments().size(), node->inputs().size()); i++) {
     const c10::Argument& argument = schema->arguments()[i];

@@ -85,7 +85,7 @@ typedef struct {
 } tm_settings;
 
 // Installs the counting CPU allocator. Call it first, once. `version` gets major, minor and patch.
-TM_API(tm_init, (int32_t * version, int32_t* has_cuda), (version, has_cuda))
+TM_API(tm_init, (int32_t* version, int32_t* has_cuda), (version, has_cuda))
 TM_API(tm_settings_get, (tm_settings * out), (out))
 TM_API(tm_settings_set, (const tm_settings* settings), (settings))
 // Opens a shared library so that it registers its operators.
@@ -179,8 +179,7 @@ typedef struct {
 } tm_usage;
 
 // Checks the arguments against the schema and copies them. Only staged tensor data is read after it returns.
-TM_API(tm_call_begin,
-       (tm_lane * lane, tm_model* model, int64_t method, const tm_values* arguments, tm_call** out),
+TM_API(tm_call_begin, (tm_lane * lane, tm_model* model, int64_t method, const tm_values* arguments, tm_call** out),
        (lane, model, method, arguments, out))
 // Runs the call, waits for the device, and frees the call, also on failure.
 TM_API(tm_call_run, (tm_call * call, const tm_options* options, tm_usage* usage, tm_result** out),
@@ -201,6 +200,8 @@ TM_API(tm_reference_free, (tm_reference * model), (model))
 
 // ---- CUDA: pages and copies ----
 
+// Starts no context.
+TM_API(tm_device_count, (int32_t* count), (count))
 TM_API(tm_device_memory, (int32_t device, int64_t* free_bytes, int64_t* total), (device, free_bytes, total))
 TM_API(tm_range_reserve, (int32_t device, int64_t size, uint64_t* base), (device, size, base))
 TM_API(tm_range_free, (int32_t device, uint64_t base, int64_t size), (device, base, size))

@@ -34,11 +34,9 @@ var (
 
 // OpenDevice gives "cpu", "cuda" or "cuda:N". It starts the CUDA context. A GPU that is not there is [ErrNoDevice].
 func OpenDevice(name string) (*Device, error) {
-	index := -1
-	if match := cudaName.FindStringSubmatch(name); match != nil {
-		index, _ = strconv.Atoi("0" + match[1])
-	} else if name != "cpu" {
-		return nil, fmt.Errorf("%w: %q is not cpu, cuda or cuda:N", ErrNoDevice, name)
+	index, err := deviceIndex(name)
+	if err != nil {
+		return nil, err
 	}
 	if err := ensureInit(); err != nil {
 		return nil, err
@@ -58,6 +56,33 @@ func OpenDevice(name string) (*Device, error) {
 	}
 	devices[index] = d
 	return d, nil
+}
+
+// GPUCount gives the number of GPUs that libtorch can use, and starts no context. [OpenDevice] says why one is missing.
+func GPUCount() int {
+	var count C.int32_t
+	if ensureInit() != nil || check(C.tm_device_count(&count)) != nil {
+		return 0
+	}
+	return int(count)
+}
+
+// IsOpen reports whether [OpenDevice] has already opened the device, and so whether a GPU has its context.
+func IsOpen(name string) bool {
+	index, err := deviceIndex(name)
+	devicesMutex.Lock()
+	defer devicesMutex.Unlock()
+	return err == nil && devices[index] != nil
+}
+
+func deviceIndex(name string) (int, error) {
+	if match := cudaName.FindStringSubmatch(name); match != nil {
+		return strconv.Atoi("0" + match[1])
+	}
+	if name != "cpu" {
+		return 0, fmt.Errorf("%w: %q is not cpu, cuda or cuda:N", ErrNoDevice, name)
+	}
+	return -1, nil
 }
 
 // IsCUDA reports whether the device is a GPU.
@@ -129,7 +154,9 @@ const NoCap = -1
 
 // SetMemoryCap limits the allocator's reserved bytes. An allocation past it empties the cache, and then fails with
 // [ErrOutOfMemory]. Memory that is already held stays. A manager sets the cap of its device itself.
-func (d *Device) SetMemoryCap(bytes int64) error { return check(C.tm_set_cap(d.index, C.int64_t(bytes))) }
+func (d *Device) SetMemoryCap(bytes int64) error {
+	return check(C.tm_set_cap(d.index, C.int64_t(bytes)))
+}
 
 // EmptyCache gives the allocator's unused blocks back to the driver or the kernel. On a GPU it waits for running calls.
 func (d *Device) EmptyCache() error {

@@ -61,4 +61,3 @@ func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error 
 	}
 	return nil
 }
-

@@ -80,7 +80,7 @@ class Capture {
 }  // namespace
 
 TM_EXPORT tm_error* tm_graph_capture(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments,
-                           const tm_options* options, tm_usage* usage, tm_graph** out, int64_t* nodes) {
+                                     const tm_options* options, tm_usage* usage, tm_graph** out, int64_t* nodes) {
   return guard([&] {
     const int64_t refusals_before = refusals;
     try {

@@ -9,7 +9,8 @@ namespace torchmem {
 
 CudaLane::CudaLane(int index, cudaStream_t stream, std::span<char> staging)
     : tm_lane(torch_device(index)), stream(stream), staging_(staging) {
-  if (!staging.empty()) check(cudaHostGetDevicePointer(reinterpret_cast<void**>(&staging_on_device_), staging.data(), 0));
+  if (!staging.empty())
+    check(cudaHostGetDevicePointer(reinterpret_cast<void**>(&staging_on_device_), staging.data(), 0));
   c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromExternal(stream, index));
 }
 

@@ -20,10 +20,10 @@ void* driver_symbol(const char* name) {
 }
 
 // The driver and the runtime number their errors alike.
-#define TM_DRIVER(name, ...)                                                      \
-  [&] {                                                                           \
+#define TM_DRIVER(name, ...)                                                          \
+  [&] {                                                                               \
     static const auto call = reinterpret_cast<decltype(&name)>(driver_symbol(#name)); \
-    check(static_cast<cudaError_t>(call(__VA_ARGS__)));                           \
+    check(static_cast<cudaError_t>(call(__VA_ARGS__)));                               \
   }()
 
 CUmemAllocationProp memory_on(int device) {
@@ -55,6 +55,10 @@ size_t page_bytes(int device) {
   const auto properties = memory_on(device);
   if (supported) TM_DRIVER(cuMemGetAllocationGranularity, &bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
   return bytes;
+}
+
+TM_EXPORT tm_error* tm_device_count(int32_t* count) {
+  return guard([&] { check(cudaGetDeviceCount(count)); });
 }
 
 TM_EXPORT tm_error* tm_device_memory(int32_t device, int64_t* free_bytes, int64_t* total) {
@@ -121,9 +125,8 @@ TM_EXPORT tm_error* tm_host_unpin(int32_t device, void* host) {
 }
 
 TM_EXPORT tm_error* tm_copy_in(int32_t device, uint64_t to, const void* from, int64_t size) {
-  return on_device(device, [&] {
-    check(cudaMemcpyAsync(address(to), from, size, cudaMemcpyHostToDevice, copy_stream(device)));
-  });
+  return on_device(
+      device, [&] { check(cudaMemcpyAsync(address(to), from, size, cudaMemcpyHostToDevice, copy_stream(device))); });
 }
 
 TM_EXPORT tm_error* tm_fill(int32_t device, uint64_t to, int32_t byte, int64_t size) {
@@ -131,9 +134,8 @@ TM_EXPORT tm_error* tm_fill(int32_t device, uint64_t to, int32_t byte, int64_t s
 }
 
 TM_EXPORT tm_error* tm_fence_new(int32_t device, tm_fence** out) {
-  return on_device(device, [&] {
-    check(cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t*>(out), cudaEventDisableTiming));
-  });
+  return on_device(
+      device, [&] { check(cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t*>(out), cudaEventDisableTiming)); });
 }
 
 TM_EXPORT tm_error* tm_fence_record(int32_t device, tm_fence* fence) {

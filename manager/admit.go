@@ -1,0 +1,165 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/torchmem/torchmem/manager/internal/admission"
+)
+
+// atHead runs work as the head of the queue. m.mu is held, except while waiting.
+func (m *Manager) atHead(ctx context.Context, work func() error) (err error) {
+	if !m.head.TryAcquire(1) {
+		if m.unlocked(func() { err = m.head.Acquire(ctx, 1) }); err != nil {
+			return err
+		}
+	}
+	defer m.head.Release(1)
+	return work()
+}
+
+// admit makes room for the ticket's weights and need, and enters them in the ledger. m.mu is held.
+func (m *Manager) admit(ctx context.Context, t *ticket) error {
+	return m.atHead(ctx, func() error {
+		e := t.entry
+		var situation admission.Situation
+		for {
+			if err := cmp.Or(m.health(), ctx.Err()); err != nil {
+				return err
+			}
+			if e.leaving {
+				if err := m.wait(ctx); err != nil {
+					return err
+				}
+				continue
+			}
+			r, err := m.ask(t)
+			if err != nil {
+				return err
+			}
+			step, err := m.makeRoom(ctx, r, e, &situation)
+			switch {
+			case err != nil:
+				return err
+			case step == admission.Refuse:
+				return m.tooLarge(e)
+			case step == admission.AdmitAlone:
+				t.alone, r.Need = true, m.ledger.Room(m.ledger.Weights+r.Weights)
+			case step != admission.Admit:
+				continue
+			}
+			if entered, err := m.enter(t, r); entered || err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// ask says what the ticket needs as things stand.
+func (m *Manager) ask(t *ticket) (admission.Request, error) {
+	e := t.entry
+	if m.ledger.Budget < m.budget && time.Since(m.probed) > probeEvery {
+		m.probe()
+	}
+	floor := m.cost(e) + m.kept - e.kept // with everything else evicted
+	if floor > m.ledger.Budget {
+		return admission.Request{}, m.tooLarge(e)
+	}
+	if t.arguments != nil && floor+t.arguments.Size().Bytes > m.ledger.Budget {
+		return admission.Request{}, fmt.Errorf("%w; the input takes %s", m.tooLarge(e), mebibytes(t.arguments.Size().Bytes))
+	}
+	r := admission.Request{Weights: m.cost(e) - e.charged}
+	if r.Weights > 0 {
+		if err := m.observe(); err != nil {
+			return r, err
+		}
+	}
+	// An estimate past what eviction can free is no reason to drop graphs too, until the call has failed with all of that.
+	room := m.ledger.Room(floor)
+	r.Need = min(max(m.need(t), t.atLeast), room)
+	if t.hadAll {
+		r.Need = admission.Unbounded
+	}
+	t.hasAll = r.Need >= room
+	if t.state = !e.resident && e.footprint.State > 0; t.state {
+		r.Need += e.footprint.State
+	}
+	return r, nil
+}
+
+// makeRoom takes one step towards fitting the request, and says which. It never evicts keep.
+func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry, s *admission.Situation) (admission.Step, error) {
+	if m.ledger.Fits(r) {
+		return admission.Admit, nil
+	}
+	victim := m.deviceVictim(keep)
+	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
+	var err error
+	step := m.ledger.Next(r, *s)
+	switch step {
+	case admission.Evict:
+		cause := CausePressure
+		if keep == nil {
+			cause = CauseBudget
+		}
+		m.evict(victim, TierHost, cause)
+	case admission.EmptyCache:
+		s.Emptied = true
+		m.unlocked(func() { err = m.device.EmptyCache() })
+		err = errors.Join(err, m.observe())
+	case admission.Wait:
+		s.Emptied = false
+		err = m.wait(ctx)
+	case admission.Release:
+		s.Released = true
+		m.unlocked(func() { err = m.release() })
+	}
+	m.note(err)
+	return step, err
+}
+
+func (m *Manager) anyArriving() bool {
+	for e := range m.holders {
+		if e.arriving != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// enter charges the ticket to the ledger, and reports whether the budget still holds.
+//
+// A running call may use all that the cap allows, which can be more than its need. So new weights are safe only once
+// the cap has been lowered, and the allocator is then seen to be under it.
+func (m *Manager) enter(t *ticket, r admission.Request) (entered bool, err error) {
+	e := t.entry
+	e.users++
+	m.settle(e)
+	if m.cap > m.ledger.Cap() {
+		if err = errors.Join(m.setCap(), m.observe()); err != nil || m.ledger.Used() > m.ledger.Budget {
+			e.users--
+			m.settle(e)
+			return false, err
+		}
+	}
+	m.ledger.Begin(r.Need)
+	t.admitted, t.need = true, r.Need
+	return true, nil
+}
+
+func (m *Manager) tooLarge(e *entry) error {
+	detail := ""
+	if others := m.kept - e.kept; others > 0 {
+		detail = fmt.Sprintf(", of which pinned models and state hold %s", mebibytes(others))
+	}
+	if m.ledger.Budget < m.budget {
+		detail += fmt.Sprintf("; other processes leave only %s", mebibytes(m.ledger.Budget))
+	}
+	return fmt.Errorf("%w: its weights take %s, it needs room to run, and the budget is %s%s",
+		ErrTooLarge, mebibytes(m.cost(e)+e.footprint.State), mebibytes(m.budget), detail)
+}
+
+func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }

@@ -1,0 +1,106 @@
+package manager
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/torchmem/torchmem/internal/sysmem"
+	"github.com/torchmem/torchmem/manager/policy"
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// Config describes a [Manager]. Only Device is required.
+type Config struct {
+	// Device is "cpu", "cuda" or "cuda:N".
+	Device string
+	// Budget is the most that the manager allocates on the device, in bytes. The default is 90% of a GPU's free memory,
+	// or half of the host's available memory, within any cgroup limit.
+	Budget int64
+	// HostBudget is the most that it pins in host memory for a GPU. The default is half of the host's available memory.
+	// A model that does not fit is read from its file at each swap-in.
+	HostBudget int64
+	// Lanes is how many calls run at once. The default is 1. On a GPU each takes about 100 MiB of the budget, and 73 MiB
+	// outside it; on the CPU each has its own operator threads.
+	Lanes int
+	// MaxQueue is how many calls may wait for a model, for memory or for a lane. The default is 1,024.
+	MaxQueue int
+	// Policy picks the models to evict. The default is [policy.LRU].
+	Policy policy.Policy
+	// IdleTimeout evicts a model that has not been called for so long. The default is never.
+	IdleTimeout time.Duration
+	// OnEvict is told of each eviction, on the goroutine that made it. It may call Stats and no other method.
+	OnEvict func(Eviction)
+	// Logger hears of trouble that fails no call. The default is [slog.Default].
+	Logger *slog.Logger
+
+	// DisableReplay runs every call through libtorch, and captures no CUDA graphs.
+	DisableReplay bool
+	// DisablePaging moves weights as on a GPU without virtual memory management, which also rules out replay.
+	DisablePaging bool
+
+	poison bool // for tests
+}
+
+const (
+	defaultMaxQueue = 1024
+	// maxLanes is far past the point where more stop helping.
+	maxLanes = 64
+	// maxStaging holds a batch of 100 images of 3x224x224. Calls that are larger gain nothing from replay.
+	maxStaging = 64 << 20
+)
+
+func (c Config) validate() error {
+	for name, value := range map[string]int64{
+		"Budget": c.Budget, "HostBudget": c.HostBudget, "Lanes": int64(c.Lanes),
+		"MaxQueue": int64(c.MaxQueue), "IdleTimeout": int64(c.IdleTimeout),
+	} {
+		if value < 0 {
+			return fmt.Errorf("%w: %s is negative", ErrConfig, name)
+		}
+	}
+	if c.Lanes > maxLanes {
+		return fmt.Errorf("%w: Lanes is %d, and the limit is %d", ErrConfig, c.Lanes, maxLanes)
+	}
+	if c.Device == "" {
+		return fmt.Errorf(`%w: Device is empty; give "cpu", "cuda" or "cuda:N"`, ErrConfig)
+	}
+	return nil
+}
+
+func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
+	c.Lanes, c.MaxQueue = cmp.Or(c.Lanes, 1), cmp.Or(c.MaxQueue, defaultMaxQueue)
+	if c.Policy == nil {
+		c.Policy = policy.LRU{}
+	}
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+
+	host := &c.HostBudget
+	if !device.IsCUDA() {
+		c.HostBudget, host = 0, &c.Budget
+	}
+	if *host == 0 {
+		available, err := sysmem.HostAvailable()
+		if err != nil {
+			return c, fmt.Errorf("choosing a budget for host memory: %w", err)
+		}
+		*host = available / 2
+	}
+	if c.Budget == 0 && device.IsCUDA() {
+		free, err := sysmem.NewGPU(device.UUID()).Free()
+		if err != nil {
+			if free, _, err = device.Memory(); err != nil {
+				return c, err
+			}
+		}
+		c.Budget = free / 10 * 9 // libraries load kernels, and make handles, outside the allocator
+	}
+	return c, nil
+}
+
+// stagingBytes is the size of each lane's staging buffer. Together they take at most a quarter of the host budget.
+func (c Config) stagingBytes() int64 {
+	const unit = 64 << 10
+	return min(maxStaging, c.HostBudget/4/int64(c.Lanes)) / unit * unit
+}

@@ -1,0 +1,137 @@
+package manager
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// An entry is one registered version of a model.
+type entry struct {
+	name        string
+	file        *torchbind.File
+	idleTimeout time.Duration
+	gone        chan struct{} // closed when all of it has been freed
+	// turn is held by the one call that may run if the model has state.
+	turn chan struct{}
+	// moving is held through each load, copy and eviction. It is taken before Manager.mu.
+	moving sync.Mutex
+
+	// Manager.mu guards the rest. model, resident and cached change only while moving is held too.
+	model     *torchbind.PagedModel // nil until parsed
+	info      torchbind.Info
+	footprint torchbind.Footprint
+	resident  bool
+	cached    bool // has a copy in pinned memory, or is about to
+	leaving   bool // an eviction has chosen it, so it admits no call
+	pinned    bool
+	farewell  Cause
+
+	refs      int // keep it from being freed; its name is one
+	users     int // keep it from being evicted
+	preparing *flight
+	arriving  *flight
+
+	// What settle last entered in the manager's sums.
+	charged, kept, hosted, code int64
+
+	shapes   map[shapeKey]*shape
+	refusals map[string]string // why capturing a method failed
+	lastUsed time.Time
+	idle     *time.Timer
+	counters Counters
+}
+
+// smallKept is host memory that a model may keep while evicted, uncharged, as it keeps its code.
+const smallKept = 1 << 20
+
+func (e *entry) stateful() bool { return e.info.State != "" }
+
+// packed means that much of the model can be freed only by closing it.
+func (e *entry) packed() bool { return !e.stateful() && e.footprint.Kept > smallKept }
+
+// cost is what the model takes of the budget while it is resident.
+func (m *Manager) cost(e *entry) int64 {
+	if m.device.IsCUDA() {
+		return e.footprint.Device
+	}
+	return e.footprint.Device + e.footprint.Kept
+}
+
+// settle brings the manager's sums in line with the entry. It follows every change to one. m.mu is held.
+func (m *Manager) settle(e *entry) {
+	var charged, kept, hosted, code int64
+	if e.model != nil {
+		code = e.info.Operations
+		switch {
+		case m.device.IsCUDA():
+			hosted = e.footprint.Kept + e.footprint.State
+		case e.stateful():
+			charged, kept = e.footprint.Kept, e.footprint.Kept
+		case e.packed():
+			charged = e.footprint.Kept
+		}
+	}
+	if e.cached {
+		hosted += e.footprint.HostCopy
+	}
+	if e.resident || e.users > 0 {
+		charged = m.cost(e)
+	}
+	if e.pinned {
+		kept = charged
+	}
+	m.ledger.Weights += charged - e.charged
+	m.kept += kept - e.kept
+	m.hostUsed += hosted - e.hosted
+	m.code += code - e.code
+	e.charged, e.kept, e.hosted, e.code = charged, kept, hosted, code
+	if e.resident || charged > 0 {
+		m.holders[e] = struct{}{}
+	} else {
+		delete(m.holders, e)
+	}
+	m.signal()
+}
+
+// hold finds a model and keeps it from being freed, until drop.
+func (m *Manager) hold(name string) (*entry, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.health(); err != nil {
+		return nil, err
+	}
+	e := m.names[name]
+	if e == nil {
+		return nil, fmt.Errorf("%w: %q", ErrNotFound, name)
+	}
+	e.refs++
+	return e, nil
+}
+
+// drop gives up a reference, and frees the entry if it was the last. m.mu is not held.
+func (m *Manager) drop(e *entry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropLocked(e)
+}
+
+func (m *Manager) dropLocked(e *entry) {
+	if e.refs > 1 {
+		e.refs--
+		return
+	}
+	// An eviction under way would hold a reference, and none can start once this one has marked the entry as leaving.
+	if e.idle != nil {
+		e.idle.Stop()
+	}
+	e.pinned = false
+	m.evict(e, tierUnloaded, e.farewell)
+	e.refs, e.leaving = 0, true
+	m.unlocked(func() { m.complain("closing "+e.file.Path(), e.file.Close()) })
+	delete(m.entries, e)
+	close(e.gone)
+	m.signal()
+}

@@ -1,0 +1,214 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// Prefetch makes a model resident without calling it, and returns when its weights have arrived.
+func (m *Manager) Prefetch(ctx context.Context, name string) error {
+	e, err := m.hold(name)
+	if err != nil {
+		return err
+	}
+	defer m.drop(e)
+	return named(name, m.prefetch(ctx, e))
+}
+
+// Pin makes a model resident and keeps it so, until [Manager.Unpin].
+func (m *Manager) Pin(ctx context.Context, name string) error {
+	e, err := m.hold(name)
+	if err != nil {
+		return err
+	}
+	defer m.drop(e)
+	was := m.setPin(e, true)
+	if err = m.prefetch(ctx, e); err != nil {
+		m.setPin(e, was)
+	}
+	return named(name, err)
+}
+
+// Unpin lets a model be evicted again.
+func (m *Manager) Unpin(name string) error {
+	e, err := m.hold(name)
+	if err != nil {
+		return err
+	}
+	defer m.drop(e)
+	m.setPin(e, false)
+	return nil
+}
+
+func (m *Manager) setPin(e *entry, pinned bool) (was bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	was, e.pinned = e.pinned, pinned
+	m.settle(e)
+	return was
+}
+
+// A flight is slow work that all who need it share. It belongs to no caller, so one who leaves fails no other, and a
+// load that outlasts every deadline still ends.
+type flight struct {
+	done chan struct{}
+	err  error
+}
+
+// share waits for the flight in slot, first starting one if there is none. m.mu is held.
+func (m *Manager) share(ctx context.Context, e *entry, slot **flight, users int, work func() error) (err error) {
+	f := *slot
+	if f == nil {
+		f = &flight{done: make(chan struct{})}
+		*slot = f
+		e.refs++
+		e.users += users
+		go func() {
+			err := e.move(work)
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			if m.note(err); m.closed && errors.Is(err, context.Canceled) {
+				err = ErrClosed
+			}
+			f.err, *slot = err, nil
+			e.users -= users
+			m.settle(e)
+			m.trimCode()
+			close(f.done)
+			m.dropLocked(e)
+		}()
+	}
+	m.unlocked(func() {
+		select {
+		case <-f.done:
+			err = f.err
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	})
+	return err
+}
+
+func (e *entry) move(work func() error) error {
+	e.moving.Lock()
+	defer e.moving.Unlock()
+	return work()
+}
+
+// prepare does the part of a load that takes none of the budget, so that the queue does not wait for it. m.mu is held.
+func (m *Manager) prepare(ctx context.Context, e *entry) error {
+	onGPU := m.device.IsCUDA()
+	parse := e.model == nil && (onGPU || e.file.ParseBytes() <= smallKept)
+	if e.preparing == nil && !parse && (e.resident || e.cached || e.footprint.HostCopy == 0) {
+		return nil
+	}
+	return m.share(ctx, e, &e.preparing, 0, func() error {
+		if err := m.parse(e); err != nil {
+			return err
+		}
+		return m.copyToHost(e)
+	})
+}
+
+// parse loads the model's code. e.moving is held.
+func (m *Manager) parse(e *entry) error {
+	if e.model != nil {
+		return nil
+	}
+	if err := m.parsers.Acquire(m.alive, 1); err != nil {
+		return err
+	}
+	options := torchbind.PagingOptions{MovableWeights: m.config.DisablePaging, Poison: m.config.poison}
+	model, err := m.device.LoadPaged(m.alive, e.file, options)
+	m.parsers.Release(1)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e.model, e.info, e.footprint = model, model.Info(), model.Footprint()
+	m.count(e, func(c *Counters) { c.Loads++ })
+	m.settle(e)
+	return nil
+}
+
+// copyToHost gives the model a pinned copy if the host budget has room. e.moving is held.
+func (m *Manager) copyToHost(e *entry) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e.cached || e.footprint.HostCopy == 0 || !m.makeHostRoom(e.footprint.HostCopy) {
+		return nil
+	}
+	e.cached = true
+	m.settle(e)
+	var err error
+	m.unlocked(func() { err = e.model.CopyToHost(m.alive) })
+	if err == nil {
+		return nil
+	}
+	e.cached = false
+	m.settle(e)
+	var raised *torchbind.Error
+	if !errors.Is(err, torchbind.ErrDeviceLost) && (errors.As(err, &raised) || errors.Is(err, torchbind.ErrOutOfMemory)) {
+		// The system pins less than the budget allows. Stay within what it does, and read this model from its file.
+		m.config.Logger.Warn("torchmem: lowering the host budget", "bytes", m.hostUsed, "error", err)
+		m.hostBudget = m.hostUsed
+		return nil
+	}
+	return err
+}
+
+// arrive makes an admitted model resident. m.mu is held.
+func (m *Manager) arrive(ctx context.Context, e *entry) (err error) {
+	if e.resident {
+		return nil
+	}
+	if e.cached && e.preparing == nil && e.footprint.State == 0 {
+		// Queueing copies takes less time than handing the work to another goroutine would add.
+		m.unlocked(func() { err = e.move(func() error { return m.swapIn(e) }) })
+		return err
+	}
+	return m.share(ctx, e, &e.arriving, 1, func() error { return m.swapIn(e) })
+}
+
+// swapIn brings the weights to the device. e.moving is held, and the entry has a user.
+func (m *Manager) swapIn(e *entry) error {
+	if e.resident {
+		return nil
+	}
+	if e.model == nil {
+		m.mu.Lock()
+		charged := e.charged
+		m.mu.Unlock()
+		if err := m.parse(e); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		grew := e.charged > charged && m.ledger.Used() > m.ledger.Budget
+		m.mu.Unlock()
+		if grew {
+			return errAgain // the file understated the model
+		}
+	}
+	if e.footprint.State > 0 {
+		m.mu.Lock()
+		err := m.setCap()
+		m.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	if err := e.model.SwapIn(m.alive); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e.resident, e.lastUsed = true, time.Now()
+	m.count(e, func(c *Counters) { c.SwapIns++; c.MovedBytes += e.info.WeightsBytes })
+	m.settle(e)
+	m.watchIdle(e, e.idleTimeout)
+	return nil
+}

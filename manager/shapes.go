@@ -1,0 +1,112 @@
+package manager
+
+import (
+	"time"
+
+	"github.com/torchmem/torchmem/manager/internal/admission"
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// maxShapes bounds what is remembered about one model, however many signatures it is called with.
+const maxShapes = 256
+
+type shapeKey struct{ method, signature string }
+
+// A shape is what is known about one signature of one method. Manager.mu guards it.
+type shape struct {
+	admission.Sample
+	lastUsed time.Time
+	ran      []bool   // by lane: libraries there have made their plans for it
+	graphs   []*graph // by lane
+	failures int      // of captures
+}
+
+func (t *ticket) shape() *shape {
+	return t.entry.shapes[shapeKey{t.method, string(t.arguments.Signature())}]
+}
+
+// need estimates what the ticket will take from the allocator. m.mu is held.
+func (m *Manager) need(t *ticket) int64 {
+	if t.arguments == nil {
+		return 0
+	}
+	s := t.shape()
+	if t.onGraph = s != nil && s.captured(); t.onGraph {
+		return 0
+	}
+	need, bounded := int64(0), true
+	if s != nil {
+		need = m.estimator.Measured(s.Peak)
+	} else {
+		var samples []admission.Sample
+		for key, s := range t.entry.shapes {
+			if key.method == t.method {
+				samples = append(samples, s.Sample)
+			}
+		}
+		need, bounded = m.estimator.Guess(admission.Input(t.arguments.Size()), samples)
+	}
+	switch {
+	case !t.entry.stateful():
+		return need
+	case bounded:
+		return 2 * need // it gets no second attempt, and its state may have grown
+	}
+	return admission.Unbounded
+}
+
+func (s *shape) captured() bool {
+	for _, g := range s.graphs {
+		if g == nil {
+			return false
+		}
+	}
+	return true
+}
+
+// measured learns from a call that libtorch ran.
+func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
+	if err != nil && !usage.Starved {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := t.shape()
+	if err != nil {
+		// The next call of a model with state must not meet the same wall.
+		if s != nil {
+			s.Peak = max(s.Peak, m.estimator.Retry(t.need))
+		}
+		return
+	}
+	if s == nil {
+		s = m.addShape(t)
+	}
+	// Old peaks fade: a first call includes workspaces, and a model that branches on its data has no one peak.
+	s.Peak, s.lastUsed = max(usage.Peak, s.Peak-s.Peak/8), time.Now()
+	s.ran[t.lane.index] = true
+	if usage.Starved {
+		s.Peak = max(s.Peak, t.need)
+	}
+}
+
+func (m *Manager) addShape(t *ticket) *shape {
+	e := t.entry
+	s := &shape{ran: make([]bool, m.config.Lanes), graphs: make([]*graph, m.config.Lanes), lastUsed: time.Now()}
+	s.Input = admission.Input(t.arguments.Size())
+	e.shapes[shapeKey{t.method, string(t.arguments.Signature())}] = s
+	if len(e.shapes) > maxShapes {
+		var (
+			oldestKey shapeKey
+			oldest    *shape
+		)
+		for key, other := range e.shapes {
+			if oldest == nil || other.lastUsed.Before(oldest.lastUsed) {
+				oldestKey, oldest = key, other
+			}
+		}
+		delete(e.shapes, oldestKey)
+		m.closeGraphs(oldest.graphs...)
+	}
+	return s
+}

@@ -1,0 +1,143 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// A ticket is one attempt at a call. It records all that the attempt has taken, so that finish can give it back from
+// any point, and can do so after the caller has left.
+type ticket struct {
+	*request
+
+	queued   bool // counts as waiting, and holds a reference to the entry
+	serial   bool // holds the entry's turn
+	admitted bool // holds need, and is a user of the entry
+	need     int64
+	hasAll   bool // was given all that eviction can free
+	alone    bool // was given graphs' and workspaces' room too
+	state    bool // has to bring state back to the GPU's allocator
+	onGraph  bool // was admitted with no room to run in, because every lane has its graph
+	lane     *lane
+
+	model      *torchbind.PagedModel
+	replayable bool
+	started    bool // libtorch has been given the call
+}
+
+func (t *ticket) call() torchbind.Call {
+	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable}
+}
+
+// board takes the attempt to the point where its model is resident and, unless it is a prefetch, it has a lane.
+func (m *Manager) board(ctx context.Context, t *ticket) error {
+	e := t.entry
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if m.waiting >= m.config.MaxQueue {
+		return fmt.Errorf("%w: the limit is %d", ErrQueueFull, m.config.MaxQueue)
+	}
+	m.waiting++
+	e.refs++
+	t.queued = true
+
+	if err := m.prepare(ctx, e); err != nil {
+		return err
+	}
+	if err := m.takeTurn(ctx, t); err != nil {
+		return err
+	}
+	if err := m.admit(ctx, t); err != nil {
+		return err
+	}
+	if err := m.arrive(ctx, e); err != nil {
+		return err
+	}
+	t.model = e.model
+	if t.arguments == nil {
+		return nil
+	}
+	if e.stateful() && !t.serial {
+		return errAgain // the load has only now shown it
+	}
+	method, err := e.info.Method(t.method)
+	if err != nil {
+		return err
+	}
+	t.replayable = m.noReplay(e, method) == ""
+	return m.takeLane(ctx, t)
+}
+
+// takeTurn serialises the calls of a model with state. It comes before admission so that they wait without holding
+// memory.
+func (m *Manager) takeTurn(ctx context.Context, t *ticket) (err error) {
+	if !t.entry.stateful() || t.arguments == nil {
+		return nil
+	}
+	m.unlocked(func() {
+		select {
+		case t.entry.turn <- struct{}{}:
+			t.serial = true
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	})
+	return err
+}
+
+func (m *Manager) takeLane(ctx context.Context, t *ticket) (err error) {
+	select {
+	case t.lane = <-m.lanes:
+	default:
+		m.unlocked(func() {
+			select {
+			case t.lane = <-m.lanes:
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+		})
+	}
+	if err != nil {
+		return err
+	}
+	m.waiting--
+	m.running++
+	return m.lost
+}
+
+// finish gives back all that the ticket holds.
+func (m *Manager) finish(t *ticket, err error) {
+	e := t.entry
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.note(err)
+	if t.lane != nil {
+		if m.running--; t.started {
+			m.note(m.observe())
+		}
+		m.lanes <- t.lane
+		if err == nil {
+			m.count(e, func(c *Counters) { c.Calls++ })
+		}
+	} else if t.queued {
+		m.waiting--
+	}
+	if t.admitted {
+		m.ledger.End(t.need)
+		e.users--
+		e.lastUsed = time.Now()
+		m.settle(e)
+	}
+	if t.serial {
+		<-e.turn
+	}
+	if t.queued {
+		m.dropLocked(e)
+	}
+}
