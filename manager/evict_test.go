@@ -1,0 +1,128 @@
+package manager_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/torchmem/torchmem/internal/fixture"
+	"github.com/torchmem/torchmem/manager"
+	"github.com/torchmem/torchmem/manager/policy"
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+func TestTheLeastRecentlyUsedModelGivesWay(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		h := start(t, device, manager.Config{Budget: roomFor(device, 2)})
+		h.add("a", "b", "c")
+		h.warm("a", "b", "c")
+		h.call("a", "b", "a", "c")
+		require.Equal(t, []string{"a", "c"}, h.resident())
+		require.Equal(t, []manager.Eviction{
+			{Model: "b", From: manager.TierDevice, To: below(device), Bytes: unit(device), Cause: manager.CausePressure},
+		}, h.takeEvents())
+
+		require.NoError(t, h.Evict(t.Context(), "a"))
+		require.NoError(t, h.Unregister(t.Context(), "c"))
+		events := h.takeEvents()
+		require.Equal(t, []manager.Cause{manager.CauseRequested, manager.CauseUnregistered}, []manager.Cause{events[0].Cause, events[1].Cause})
+		stats, err := device.Stats()
+		require.NoError(t, err)
+		require.Zero(t, stats.Paged)
+	})
+}
+
+type lastByName struct{}
+
+func (lastByName) Victim(candidates []policy.Candidate) int {
+	return slices.Index(candidates, slices.MaxFunc(candidates, func(a, b policy.Candidate) int { return int(a.Name[0]) - int(b.Name[0]) }))
+}
+
+func TestAUsersPolicyChoosesTheVictim(t *testing.T) {
+	device := fixture.CPU(t)
+	h := start(t, device, manager.Config{Budget: roomFor(device, 2), Policy: lastByName{}})
+	h.add("a", "b", "c")
+	h.warm("a", "b", "c")
+	h.call("a", "b", "c")
+	require.Equal(t, []string{"a", "c"}, h.resident())
+}
+
+func TestAPinnedModelStays(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		ctx := t.Context()
+		h := start(t, device, manager.Config{Budget: roomFor(device, 2)})
+		h.add("a", "b", "c")
+		require.NoError(t, h.Pin(ctx, "a"))
+		h.call("b", "c", "b", "c")
+		require.Equal(t, []string{"a", "c"}, h.resident())
+		require.ErrorIs(t, h.Evict(ctx, "a"), manager.ErrPinned)
+
+		require.NoError(t, h.Pin(ctx, "b"))
+		require.ErrorIs(t, h.Pin(ctx, "c"), manager.ErrTooLarge)
+		require.False(t, h.model("c").Pinned)
+		require.ErrorContains(t, h.try(ctx, "c", 1, 0), "pinned models")
+		require.NoError(t, h.Unpin("a"))
+		require.NoError(t, h.Prefetch(ctx, "c"))
+		require.Equal(t, []string{"b", "c"}, h.resident())
+	})
+}
+
+func TestAnIdleModelIsEvicted(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		h := start(t, device, manager.Config{IdleTimeout: 20 * time.Millisecond})
+		h.addSpec("kept", fixture.Spec{Layers: 1, Width: 64}, manager.WithIdleTimeout(0))
+		h.addSpec("idle", fixture.Spec{Layers: 1, Width: 64})
+		for range 2 {
+			h.call("kept", "idle")
+			require.Eventually(t, func() bool {
+				return slices.ContainsFunc(h.takeEvents(), func(e manager.Eviction) bool { return e.Cause == manager.CauseIdle })
+			}, 10*time.Second, time.Millisecond)
+			require.Equal(t, []string{"kept"}, h.resident())
+		}
+	})
+}
+
+func TestPastTheHostBudgetModelsFallToTheirFiles(t *testing.T) {
+	device := fixture.GPU(t)
+	const hostBudget = 64*mib + 2*128*mib + mib
+	h := start(t, device, manager.Config{Budget: roomFor(device, 1), HostBudget: hostBudget})
+	h.add("a", "b", "c")
+	h.call("a", "b", "c")
+	require.Contains(t, h.takeEvents(), manager.Eviction{
+		Model: "a", From: manager.TierHost, To: manager.TierFile, Bytes: unit(device), Cause: manager.CauseHostPressure,
+	})
+	require.Equal(t, []manager.Tier{manager.TierFile, manager.TierHost, manager.TierDevice},
+		[]manager.Tier{h.model("a").Tier, h.model("b").Tier, h.model("c").Tier})
+	h.call("a", "b", "c", "a")
+	stats, err := device.Stats()
+	require.NoError(t, err)
+	require.Equal(t, h.Stats().HostUsed, stats.Pinned)
+	require.LessOrEqual(t, stats.Pinned, int64(hostBudget))
+	require.Equal(t, int64(3), h.Stats().Loads)
+}
+
+func TestTheBudgetCanBeLentAndTakenBack(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		ctx := t.Context()
+		h := start(t, device, manager.Config{Budget: roomFor(device, 3)})
+		h.add("a", "b", "c")
+		h.warm("a", "b", "c")
+		require.NoError(t, h.Pin(ctx, "a"))
+		h.call("b", "c")
+		require.NoError(t, h.SetBudget(ctx, roomFor(device, 2)))
+		require.Equal(t, []string{"a", "c"}, h.resident())
+		require.Equal(t, manager.CauseBudget, h.takeEvents()[0].Cause)
+
+		require.NoError(t, h.SetBudget(ctx, 0))
+		stats, err := device.Stats()
+		require.NoError(t, err)
+		require.Zero(t, stats.Paged+stats.Reserved+h.Stats().Used)
+		require.ErrorIs(t, h.try(ctx, "b", 1, 0), manager.ErrTooLarge)
+
+		require.NoError(t, h.SetBudget(ctx, roomFor(device, 3)))
+		h.call("a", "b", "c", "a", "b", "c")
+		require.Equal(t, []string{"a", "b", "c"}, h.resident())
+	})
+}
