@@ -110,6 +110,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 		s.Emptied = true
 		m.unlocked(func() { err = m.device.EmptyCache() })
 		err = errors.Join(err, m.observe())
+		s.Fragmented = m.device.IsCUDA() && m.ledger.Fragmented()
 	case admission.Wait:
 		s.Emptied = false
 		err = m.wait(ctx)

@@ -81,7 +81,9 @@ func (m *Manager) release() error {
 	m.dropAllGraphs()
 	var err error
 	m.unlocked(func() { err = errors.Join(m.device.ReleaseWorkspaces(), m.device.EmptyCache()) })
-	return errors.Join(err, m.observe())
+	err = errors.Join(err, m.observe())
+	m.ledger.Stuck = m.ledger.Reserved - m.ledger.Floor
+	return err
 }
 
 const (

@@ -3,7 +3,9 @@ package manager_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -38,12 +40,15 @@ func start(t *testing.T, device *torchbind.Device, config manager.Config) *harne
 			h.events = append(h.events, event)
 		}
 	}
+	var logged strings.Builder // the handler serialises its writes
+	config.Logger = slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelError}))
 	var err error
 	h.Manager, err = manager.New(manager.Poisoned(config))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, h.Close())
 		fixture.RequireNothingHeld(t, device)
+		require.Empty(t, logged.String())
 		s := h.Stats()
 		require.Zero(t, s.Used|s.HostUsed|int64(s.Waiting|s.Running), "%+v", s)
 	})

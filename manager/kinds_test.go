@@ -73,7 +73,7 @@ func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) {
 				if err != nil {
 					return err
 				}
-				return fixture.Compare(got, results[i%len(c.Calls)], 1e-3)
+				return c.Compare(h.device, call, got)
 			})
 		}
 		require.NoError(t, callers.Wait())

@@ -50,7 +50,7 @@ func (h *hostMemory) pin(d *Device) error {
 }
 
 // discard gives the pages back and keeps the addresses.
-func (h *hostMemory) discard() error { return unix.Madvise(h.bytes, unix.MADV_DONTNEED) }
+func (h *hostMemory) discard() error { return unix.Madvise(h.mapping, unix.MADV_DONTNEED) }
 
 func (h *hostMemory) free() (err error) {
 	if h.mapping == nil {

@@ -12,7 +12,8 @@ type Ledger struct {
 	Weights  int64 // of models that are resident, arriving or leaving; outside the allocator
 	Graphs   int64 // held by the driver for captured graphs; outside the allocator
 	Reserved int64 // held by the allocator, when last seen
-	Floor    int64 // the part of Reserved that emptying the cache cannot free
+	Floor    int64 // the part of Reserved that is live between calls, or belongs to graphs
+	Stuck    int64 // how far Reserved stayed above Floor after the last Release
 
 	needs []int64 // of admitted calls, ascending
 }
@@ -83,11 +84,22 @@ type Situation struct {
 	Busy     bool // memory is on its way back
 	Emptied  bool // EmptyCache has been tried for this request
 	Released bool // so has Release
+	// Fragmented is what [Ledger.Fragmented] said right after EmptyCache.
+	Fragmented bool
 }
 
 // idleShare is the part of the budget that may lie unused in the cache while models are evicted. Emptying the cache for
 // less would only make the next call allocate it again.
 const idleShare = 8
+
+// minFragmented is more than rounding to the allocator's segments can explain.
+const minFragmented = 64 << 20
+
+// Fragmented reports, of a cache that has just been emptied, whether much of it stayed. A workspace that was cut from a
+// huge free block holds all of that block, and only Release cures that.
+func (l *Ledger) Fragmented() bool {
+	return l.Reserved-l.working(0)-l.Stuck > max(l.Budget/idleShare, minFragmented)
+}
 
 // Next decides what to do for a request.
 func (l *Ledger) Next(r Request, s Situation) Step {
@@ -97,6 +109,8 @@ func (l *Ledger) Next(r Request, s Situation) Step {
 		return Admit
 	case !s.Emptied && idle > 0 && (idle > l.Budget/idleShare || !s.Victim):
 		return EmptyCache
+	case s.Fragmented && !s.Released:
+		return Release
 	case s.Victim:
 		return Evict
 	case s.Busy || len(l.needs) > 0:
