@@ -1,9 +1,11 @@
 // What the CPU and CUDA each provide: an allocator to watch, and lanes.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 
 #include <atomic>
+#include <cstring>
 #include <memory>
 #include <span>
 
@@ -14,8 +16,12 @@ struct tm_lane {
   explicit tm_lane(at::Device device) : device(device) {}
   virtual ~tm_lane() = default;
 
-  // Copies a dense host tensor into memory that libtorch owns.
-  virtual at::Tensor upload(const at::Tensor& host) { return host.to(device, host.scalar_type(), false, true); }
+  // Copies dense host data into a tensor on the device. It goes around the dispatcher, which a tiny call would notice.
+  virtual at::Tensor upload(void* data, at::IntArrayRef sizes, at::ScalarType dtype) {
+    at::Tensor copy = at::detail::empty_cpu(sizes, dtype);
+    if (copy.numel() > 0) std::memcpy(copy.mutable_data_ptr(), data, copy.nbytes());
+    return copy;
+  }
   // Gives a host copy of a dense tensor, which is complete after drain().
   virtual at::Tensor download(const at::Tensor& tensor) { return tensor.cpu(); }
   // Gives a tensor that the device writes and the host reads at `host` after drain(), or an undefined one.

@@ -2,7 +2,6 @@
 #include <ATen/core/Dict.h>
 #include <ATen/core/enum_type.h>
 #include <ATen/core/jit_type.h>
-#include <ATen/ops/from_blob.h>
 
 #include <bit>
 
@@ -76,7 +75,7 @@ class Decoder {
         const at::IntArrayRef sizes(std::exchange(word_, word_ + rank), rank);
         void* data = *pointer_++;
         if (tag == TM_HANDLE) return static_cast<tm_tensor*>(data)->tensor;
-        return lane_.upload(at::from_blob(data, sizes, at::TensorOptions(dtype)));
+        return lane_.upload(data, sizes, dtype);
       }
       default:
         return {};

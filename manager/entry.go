@@ -24,8 +24,10 @@ type entry struct {
 	info      torchbind.Info
 	footprint torchbind.Footprint
 	resident  bool
-	cached    bool // has a copy in pinned memory, or is about to
-	leaving   bool // an eviction has chosen it, so it admits no call
+	cached    bool   // has a copy in pinned memory, or is about to
+	leaving   bool   // an eviction has chosen it, so it admits no call
+	rivals    int    // other versions that are warming up or draining, for which its pin gives way
+	heir      *entry // the version that replaced it
 	pinned    bool
 	farewell  Cause
 
@@ -46,6 +48,8 @@ type entry struct {
 
 // smallKept is host memory that a model may keep while evicted, uncharged, as it keeps its code.
 const smallKept = 1 << 20
+
+func (e *entry) stays() bool { return e.pinned && e.rivals == 0 }
 
 func (e *entry) stateful() bool { return e.info.State != "" }
 
@@ -80,7 +84,7 @@ func (m *Manager) settle(e *entry) {
 	if e.resident || e.users > 0 {
 		charged = m.cost(e)
 	}
-	if e.pinned {
+	if e.stays() {
 		kept = charged
 	}
 	m.ledger.Weights += charged - e.charged
@@ -131,6 +135,10 @@ func (m *Manager) dropLocked(e *entry) {
 	m.evict(e, tierUnloaded, e.farewell)
 	e.refs, e.leaving = 0, true
 	m.unlocked(func() { m.complain("closing "+e.file.Path(), e.file.Close()) })
+	if e.heir != nil {
+		e.heir.rivals--
+		m.settle(e.heir)
+	}
 	delete(m.entries, e)
 	close(e.gone)
 	m.signal()

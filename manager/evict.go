@@ -176,7 +176,7 @@ func (m *Manager) choose(entries iter.Seq[*entry], frees func(*entry) int64) *en
 		candidates []policy.Candidate
 	)
 	for e := range entries {
-		if bytes := frees(e); bytes >= 0 && !e.pinned {
+		if bytes := frees(e); bytes >= 0 && !e.stays() {
 			able = append(able, e)
 			candidates = append(candidates, policy.Candidate{Name: e.name, Bytes: bytes, LastUsed: e.lastUsed, Calls: e.counters.Calls})
 		}

@@ -54,12 +54,18 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	e, replaces, err := m.open(name, path, r.idleTimeout)
+	e, err := m.open(name, path, r.idleTimeout)
 	if err != nil {
 		return named(name, err)
 	}
 	defer m.drop(e)
-	if len(r.examples) > 0 || replaces {
+	current, _ := m.hold(name)
+	if current != nil {
+		m.addRival(current, 1)
+		defer m.drop(current)
+		defer m.addRival(current, -1)
+	}
+	if len(r.examples) > 0 || current != nil {
 		if err := m.warmUp(ctx, e, r.examples); err != nil {
 			return named(name, err)
 		}
@@ -75,11 +81,20 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 	e.refs++
 	if old != nil {
 		e.pinned, old.pinned, old.farewell = old.pinned, false, CauseReplaced
+		old.heir = e
+		e.rivals++
 		m.settle(e)
 		m.settle(old)
 		m.dropLocked(old)
 	}
 	return nil
+}
+
+func (m *Manager) addRival(e *entry, count int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e.rivals += count
+	m.settle(e)
 }
 
 func named(name string, err error) error {
@@ -89,10 +104,10 @@ func named(name string, err error) error {
 	return fmt.Errorf("model %q: %w", name, err)
 }
 
-func (m *Manager) open(name, path string, idleTimeout time.Duration) (_ *entry, replaces bool, err error) {
+func (m *Manager) open(name, path string, idleTimeout time.Duration) (*entry, error) {
 	file, err := torchbind.OpenFile(path)
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	e := &entry{
 		name: name, file: file, idleTimeout: idleTimeout, refs: 1, farewell: CauseUnregistered,
@@ -108,10 +123,10 @@ func (m *Manager) open(name, path string, idleTimeout time.Duration) (_ *entry, 
 	}
 	if err != nil {
 		_ = file.Close()
-		return nil, false, err
+		return nil, err
 	}
 	m.entries[e] = struct{}{}
-	return e, m.names[name] != nil, nil
+	return e, nil
 }
 
 func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) error {

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -153,9 +154,9 @@ func (m *Manager) copyToHost(e *entry) error {
 	m.settle(e)
 	var raised *torchbind.Error
 	if !errors.Is(err, torchbind.ErrDeviceLost) && (errors.As(err, &raised) || errors.Is(err, torchbind.ErrOutOfMemory)) {
-		// The system pins less than the budget allows. Stay within what it does, and read this model from its file.
-		m.config.Logger.Warn("torchmem: lowering the host budget", "bytes", m.hostUsed, "error", err)
-		m.hostBudget = m.hostUsed
+		// The system pins less than the budget allows. Close in on what it does, and read this model from its file.
+		m.hostBudget = min(m.hostBudget, m.hostUsed+e.footprint.HostCopy/2)
+		m.config.Logger.Warn("torchmem: lowering the host budget", "bytes", m.hostBudget, "error", err)
 		return nil
 	}
 	return err
@@ -201,11 +202,13 @@ func (m *Manager) swapIn(e *entry) error {
 			return err
 		}
 	}
-	if err := e.model.SwapIn(m.alive); err != nil {
-		return err
-	}
+	err := e.model.SwapIn(m.alive)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if err != nil {
+		m.probe() // another process may have taken the memory, or the context may have died
+		return cmp.Or(m.lost, err)
+	}
 	e.resident, e.lastUsed = true, time.Now()
 	m.count(e, func(c *Counters) { c.SwapIns++; c.MovedBytes += e.info.WeightsBytes })
 	m.settle(e)

@@ -35,7 +35,7 @@ class CudaLane final : public tm_lane {
   CudaLane(int device, cudaStream_t stream, std::span<char> staging);
   ~CudaLane() override;
 
-  at::Tensor upload(const at::Tensor& host) override;
+  at::Tensor upload(void* data, at::IntArrayRef sizes, at::ScalarType dtype) override;
   at::Tensor download(const at::Tensor& tensor) override;
   at::Tensor mailbox(int64_t count, at::ScalarType dtype, const void** host) override;
   void await(tm_fence* fence) override;

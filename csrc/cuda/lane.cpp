@@ -35,10 +35,11 @@ char* CudaLane::take(size_t bytes) {
 
 // A kernel reads staged inputs across the bus. A memcpy would queue behind every weight that is being swapped in, on
 // whichever stream: 10 ms behind 512 MiB, against 45 microseconds for the kernel.
-at::Tensor CudaLane::upload(const at::Tensor& host) {
-  const auto* data = static_cast<const char*>(host.data_ptr());
+at::Tensor CudaLane::upload(void* from, at::IntArrayRef sizes, at::ScalarType dtype) {
+  const at::Tensor host = at::from_blob(from, sizes, at::TensorOptions(dtype));
+  const auto* data = static_cast<const char*>(from);
   if (host.numel() == 0) return at::empty(host.sizes(), host.options().device(device));
-  if (data < staging_.data() || data >= staging_.data() + staging_.size()) return tm_lane::upload(host);
+  if (data < staging_.data() || data >= staging_.data() + staging_.size()) return host.to(device);
   const int64_t words = (host.nbytes() + 7) / 8;
   at::Tensor copy = at::empty({words}, at::TensorOptions(at::kLong).device(device));
   at::bitwise_or_out(copy, mapped(data, words, at::kLong), 0);
