@@ -142,6 +142,13 @@ func (h *harness) takeEvents() []manager.Eviction {
 	return events
 }
 
+// oneThread keeps a test of many small calls from spending its time in OpenMP's spinning.
+func oneThread(t *testing.T) {
+	var before int
+	require.NoError(t, torchbind.Configure(func(s *torchbind.Settings) { before, s.Threads = s.Threads, 1 }))
+	t.Cleanup(func() { require.NoError(t, torchbind.Configure(func(s *torchbind.Settings) { s.Threads = before })) })
+}
+
 // below is the tier that an evicted model falls to.
 func below(device *torchbind.Device) manager.Tier {
 	if device.IsCUDA() {

@@ -21,6 +21,7 @@ import (
 // TestRandomConcurrentOperations holds four invariants. The budget is kept, by the device's own counters. Nothing in
 // use is evicted, which poisoned pages and OnEvict would each show. Each call ends. All bytes return.
 func TestRandomConcurrentOperations(t *testing.T) {
+	oneThread(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
 		for seed := range uint64(6) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed) })

@@ -26,6 +26,7 @@ func needSoak(t *testing.T) {
 	if os.Getenv("TORCHMEM_SOAK") == "" {
 		t.Skip("takes minutes: run `make soak`, or set TORCHMEM_SOAK")
 	}
+	oneThread(t)
 }
 
 // A gauge is what the process held during one stretch of a run.

@@ -81,6 +81,7 @@ func idleProcess(t *testing.T, device *torchbind.Device) int64 {
 
 func TestManyCallersStayWithinTheBudget(t *testing.T) {
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		oneThread(t)
 		idle := idleProcess(t, device)
 		h := start(t, device, manager.Config{Budget: 256 * mib, Lanes: 2})
 		for i := range 16 {
