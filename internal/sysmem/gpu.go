@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -17,6 +16,7 @@ var ErrUnknown = errors.New("not known to NVML")
 type GPU struct {
 	library func() (nvml.Interface, error)
 	uuid    string
+	self    identity
 }
 
 var systemLibrary = sync.OnceValues(func() (nvml.Interface, error) { return start(nvml.New()) })
@@ -29,7 +29,7 @@ func start(library nvml.Interface) (nvml.Interface, error) {
 }
 
 // NewGPU names a device. Nothing is opened until a figure is asked for.
-func NewGPU(uuid string) GPU { return GPU{systemLibrary, uuid} }
+func NewGPU(uuid string) GPU { return GPU{systemLibrary, uuid, thisProcess()} }
 
 func (g GPU) device() (nvml.Device, error) {
 	library, err := g.library()
@@ -49,8 +49,11 @@ func (g GPU) Free() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	if mode, _, status := device.GetMigMode(); status == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
+		return 0, fmt.Errorf("%w: its figure is for the whole GPU, and a process gets one MIG instance", ErrUnknown)
+	}
 	memory, status := device.GetMemoryInfo()
-	if status != nvml.SUCCESS {
+	if status != nvml.SUCCESS || memory.Free > math.MaxInt64 {
 		return 0, fmt.Errorf("%w: the device's memory (status %d)", ErrUnknown, status)
 	}
 	return int64(memory.Free), nil
@@ -66,13 +69,19 @@ func (g GPU) Process() (int64, error) {
 	if status != nvml.SUCCESS {
 		return 0, fmt.Errorf("%w: the device's processes (status %d)", ErrUnknown, status)
 	}
-	for _, process := range processes {
-		// In a container, NVML may use the host's process IDs. But we are on the device, so a lone process is us.
-		if (int(process.Pid) == os.Getpid() || len(processes) == 1) && process.UsedGpuMemory != math.MaxUint64 {
-			return int64(process.UsedGpuMemory), nil
-		}
+	// A driver that cannot list MPS clients is taken to have none.
+	if clients, status := device.GetMPSComputeRunningProcesses(); status == nvml.SUCCESS {
+		processes = append(processes, clients...)
 	}
-	return 0, fmt.Errorf("%w: it does not list this process, as is usual in containers", ErrUnknown)
+	process, found := g.self.among(processes)
+	if !found {
+		return 0, fmt.Errorf("%w: it does not tell this process from others, as is usual in containers", ErrUnknown)
+	}
+	// A context takes memory, so 0 is no figure either. Some drivers give it in containers.
+	if process.UsedGpuMemory == 0 || process.UsedGpuMemory > math.MaxInt64 {
+		return 0, fmt.Errorf("%w: it has no figure for this process", ErrUnknown)
+	}
+	return int64(process.UsedGpuMemory), nil
 }
 
 // Process gives what the process holds of a device: by NVML for a GPU's UUID, and resident memory for an empty one.

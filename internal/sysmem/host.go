@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -52,7 +53,7 @@ func cgroupRoom(root fs.FS, groups []procfs.Cgroup, room int64) int64 {
 	for _, group := range groups {
 		mount, limitFile, usageFile, prefix := ".", "memory.max", "memory.current", ""
 		if group.HierarchyID != 0 {
-			if len(group.Controllers) == 0 || group.Controllers[0] != "memory" {
+			if !slices.Contains(group.Controllers, "memory") {
 				continue
 			}
 			mount, limitFile, usageFile, prefix = "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
@@ -63,7 +64,7 @@ func cgroupRoom(root fs.FS, groups []procfs.Cgroup, room int64) int64 {
 				usage, _ := read(usageFile, "")
 				active, _ := read("memory.stat", prefix+"active_file ")
 				inactive, _ := read("memory.stat", prefix+"inactive_file ")
-				room = min(room, max(0, limit-max(0, usage-active-inactive))) // the page cache gives way
+				room = min(room, max(0, limit-max(0, max(0, usage-active)-inactive))) // the page cache gives way
 			}
 			if dir == "/" {
 				break
@@ -79,7 +80,10 @@ func number(root fs.FS, file, key string) (int64, bool) {
 	for line := range strings.Lines(string(text)) {
 		if value, ok := strings.CutPrefix(line, key); ok {
 			n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-			return n, err == nil
+			if err != nil || n < 0 {
+				break
+			}
+			return n, true
 		}
 	}
 	return 0, false
