@@ -3,6 +3,7 @@ package inputspec
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/torchmem/torchmem/torchbind"
@@ -26,7 +27,7 @@ func Arguments(specs []Spec, method torchbind.Method, seed uint64) ([]any, error
 			continue // the call names this mistake
 		}
 		if value, err = convert(value, method.Parameters[at].Type); err != nil {
-			return nil, fmt.Errorf("input %s: %w", specs[i], err)
+			return nil, specs[i].explain(err)
 		}
 		if values[i] = value; named {
 			values[i] = torchbind.Named(keyword.Name, value)
@@ -89,7 +90,9 @@ func toTensor(value any) (*torchbind.Tensor, error) {
 	for i, leaf := range leaves {
 		switch v := leaf.(type) {
 		case float64:
-			floats[i], anyFloat = float32(v), true
+			if floats[i], anyFloat = float32(v), true; math.IsInf(float64(floats[i]), 0) {
+				return nil, fmt.Errorf("%v is too large for a float32; give a .npy file of float64", v)
+			}
 		case int64:
 			floats[i], ints[i], anyInt = float32(v), v, true
 		case bool:
@@ -106,5 +109,6 @@ func toTensor(value any) (*torchbind.Tensor, error) {
 	} else if anyInt {
 		flat = torchbind.FromSlice(ints)
 	}
-	return torchbind.FromBytes(flat.DType(), flat.Bytes(), shape...), nil
+	tensor := torchbind.FromBytes(flat.DType(), flat.Bytes(), shape...)
+	return tensor, tensor.Err()
 }
