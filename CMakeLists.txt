@@ -12,6 +12,7 @@ set(TORCHMEM_TORCH_LIB_DIR "" CACHE PATH "The folder that holds libtorch_cpu.so"
 set(TORCHMEM_CUDA_INCLUDE_DIRS "" CACHE STRING "The folders with cuda.h, cuda_runtime.h and crt/; empty for CPU only")
 set(TORCHMEM_UNITS "" CACHE STRING "How many translation units to merge the sources into; empty for min(cores, 4)")
 option(TORCHMEM_CHECK "Compile with warnings as errors and do not link, so that a CPU libtorch can check CUDA code" OFF)
+option(TORCHMEM_ASAN "Instrument the shim with AddressSanitizer; `make asan` shows how to run it" OFF)
 
 if(NOT EXISTS "${TORCHMEM_TORCH_INCLUDE_DIR}/c10" OR NOT EXISTS "${TORCHMEM_TORCH_LIB_DIR}/libtorch_cpu.so")
   message(FATAL_ERROR "Set TORCHMEM_TORCH_INCLUDE_DIR and TORCHMEM_TORCH_LIB_DIR, or run `torchmem setup`.")
@@ -41,6 +42,13 @@ else()
   if(NOT TORCHMEM_CUDA_INCLUDE_DIRS)
     target_link_options(torchmem PRIVATE LINKER:--no-undefined)
   endif()
+endif()
+
+if(TORCHMEM_ASAN)
+  # -O1 and line tables alone keep the build near its usual time.
+  target_compile_options(torchmem PRIVATE -fsanitize=address -fno-omit-frame-pointer -O1 -g1)
+  target_compile_definitions(torchmem PRIVATE TORCHMEM_ASAN)
+  target_link_options(torchmem PRIVATE -fsanitize=address)
 endif()
 
 find_package(Threads REQUIRED)

@@ -5,7 +5,7 @@ STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
 	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)
 
-.PHONY: build demo test lint cuda-check gpu-bundle clean
+.PHONY: build demo test asan fuzz lint cuda-check gpu-bundle clean
 
 # Leaves a working bin/torchmem. The first run finds or installs libtorch and compiles the shim.
 build:
@@ -17,6 +17,25 @@ demo: build
 
 test: build
 	$(GO) test -race ./...
+
+# The bindings' and the manager's tests, on a shim built with AddressSanitizer. Its runtime must be the process's first
+# library, and finds __cxa_throw only if the shim's libstdc++ is there from the start. libtorch keeps memory until exit,
+# so leaks are not reported. The tests left out assert on resident memory, which ASan's quarantine and shadow inflate.
+ASAN_SKIP := TestMemoryIsCountedAndReturnedToTheSystem|TestManyCallersStayWithinTheBudget|TestBenchmarkModels|TestSoak
+asan: export TORCHMEM_ASAN := 1
+asan: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1:protect_shadow_gap=0
+asan:
+	shim=$$($(GO) run ./internal/setup/shimpath) && \
+	preload=$$(ldd "$$shim" | awk '/libasan|libstdc\+\+/ { print $$1, $$3 }' | sort | cut -d' ' -f2 | paste -sd:) && \
+	$(GO) test -count=1 -exec "env LD_PRELOAD=$$preload" -skip '$(ASAN_SKIP)' ./torchbind ./manager
+
+# Runs each fuzz test for FUZZTIME. Their seeds also run in `make test`.
+FUZZTIME ?= 15s
+fuzz: build
+	@grep -r --include='*_fuzz_test.go' -o '^func Fuzz[A-Za-z0-9]*' . | while IFS=': ' read -r file _ name; do \
+		echo "== $$name"; \
+		$(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; \
+	done
 
 # golangci-lint includes go vet and gofmt.
 lint:

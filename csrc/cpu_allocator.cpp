@@ -2,6 +2,9 @@
 // malloc keeps freed blocks of up to 32 MiB in per-thread arenas, where nothing can count or return them. So large
 // tensors get a mapping each, and freed mappings wait in a cache of our own, like CUDA's: "reserved" then means the
 // same on both devices, and emptying the cache really shrinks the process.
+//
+// AddressSanitizer knows nothing of these mappings, so we tell it: all of a block is poisoned but a live tensor's
+// bytes.
 #include "cpu_allocator.h"
 
 #include <c10/core/CPUAllocator.h>
@@ -15,6 +18,13 @@
 #include <unordered_map>
 
 #include "backend.h"
+
+#ifdef TORCHMEM_ASAN
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
 
 namespace torchmem {
 namespace {
@@ -45,6 +55,7 @@ void* system_allocate(size_t size) {
 }
 
 void system_free(void* block, size_t size) {
+  ASAN_UNPOISON_MEMORY_REGION(block, size);  // or the poison would outlive the mapping
   if (size < kMappedFrom) {
     std::free(block);
   } else {
@@ -64,7 +75,10 @@ class Cpu final : public Backend, public c10::Allocator {
     const size_t size = block_size(std::min<size_t>(requested, INT64_MAX / 2));
     void* block = cpu_uncounted ? system_allocate(size) : take(requested, size);
     if (block == nullptr) refuse("the system refused ", requested, " bytes of host memory");
+    ASAN_UNPOISON_MEMORY_REGION(block, sizeof(Header) + requested);
     Header* data = new (block) Header{requested, size, !cpu_uncounted} + 1;
+    ASAN_POISON_MEMORY_REGION(block, sizeof(Header));
+    ASAN_POISON_MEMORY_REGION(reinterpret_cast<char*>(data) + requested, size - sizeof(Header) - requested);
     cpu_latest = data;
     return {data, data, &free_data, at::kCPU};
   }
@@ -135,6 +149,7 @@ class Cpu final : public Backend, public c10::Allocator {
   static void free_data(void* data) {
     if (data == nullptr) return;
     Header* header = static_cast<Header*>(data) - 1;
+    ASAN_UNPOISON_MEMORY_REGION(header, sizeof(Header));
     if (!header->counted) return system_free(header, header->size);
     meter.add(-static_cast<int64_t>(header->size));
     Cpu& cpu = get();
@@ -143,6 +158,7 @@ class Cpu final : public Backend, public c10::Allocator {
     if (header->size < kMappedFrom) return cpu.give_back(header, header->size);
     cpu.cache_.emplace(header->size, header);
     cpu.cached_ += header->size;
+    ASAN_POISON_MEMORY_REGION(header, header->size);
   }
 
   void give_back(void* block, size_t size) {

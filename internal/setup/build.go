@@ -14,6 +14,9 @@ import (
 // maxUnits bounds the translation units compiled at once; CMakeLists.txt gives the reason.
 const maxUnits = 4
 
+// sanitized reports whether the shim is to be built with AddressSanitizer, as `make asan` asks.
+func sanitized() bool { return os.Getenv("TORCHMEM_ASAN") == "1" }
+
 // compilation is one run of the CMake project.
 type compilation struct {
 	source fs.FS
@@ -92,6 +95,7 @@ func (c compilation) run(ctx context.Context, tools buildTools, cudaHeaders []st
 		"-DTORCHMEM_TORCH_LIB_DIR="+filepath.Join(c.torch.Dir, "lib"),
 		"-DTORCHMEM_CUDA_INCLUDE_DIRS="+strings.Join(cudaHeaders, ";"),
 		"-DTORCHMEM_UNITS="+strconv.Itoa(units),
+		"-DTORCHMEM_ASAN="+strconv.FormatBool(sanitized()),
 		"-DTORCHMEM_CHECK="+strconv.FormatBool(c.check))
 	if err != nil {
 		return err

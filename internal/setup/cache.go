@@ -33,6 +33,9 @@ func (h *host) shimPath(source fs.FS, torch *Libtorch) (string, error) {
 	for _, name := range []string{"libtorch_cpu.so", "libc10.so", "libtorch_cuda.so"} {
 		parts = append(parts, stamp(torch.lib(name)))
 	}
+	if sanitized() {
+		parts = append(parts, "asan")
+	}
 	err := fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
