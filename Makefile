@@ -5,7 +5,7 @@ STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
 	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)
 
-.PHONY: build demo test asan fuzz lint cuda-check gpu-bundle clean
+.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle clean
 
 # Leaves a working bin/torchmem. The first run finds or installs libtorch and compiles the shim.
 build:
@@ -36,6 +36,9 @@ fuzz: build
 		echo "== $$name"; \
 		$(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s || exit; \
 	done
+
+soak: build
+	TORCHMEM_SOAK=1 $(GO) test -v -run Soak -timeout 30m ./manager
 
 # golangci-lint includes go vet and gofmt.
 lint:

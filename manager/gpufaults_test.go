@@ -135,8 +135,10 @@ func TestAModelThatCannotBePinnedIsReadFromItsFile(t *testing.T) {
 	h := start(t, device, manager.Config{HostBudget: 8192 * mib})
 	h.addSpec("small", fixture.Spec{Layers: 2, Width: 2048})
 	h.addSpec("large", fixture.Spec{Layers: 64, Width: 2048})
-	h.call("small", "small", "small")
-	require.NoError(t, h.EvictTo(t.Context(), "small", manager.TierFile))
+	for _, name := range []string{"small", "large"} {
+		h.call(name, name, name)
+		require.NoError(t, h.EvictTo(t.Context(), name, manager.TierFile))
+	}
 
 	self, err := procfs.Self()
 	require.NoError(t, err)

@@ -140,7 +140,7 @@ func TestSoakThousandsOfShapes(t *testing.T) {
 	needSoak(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
 		const third = 1500
-		h, c := start(t, device, manager.Config{Budget: 512 * mib}), fixture.Get(t, "convnet")
+		h, c := start(t, device, manager.Config{Budget: 512 * mib}), fixture.Get(t, "densenet")
 		require.NoError(t, h.Register(t.Context(), c.Name, c.Path))
 		sizes := rand.New(rand.NewPCG(1, 1)).Perm(3 * third)
 		var next atomic.Int64
