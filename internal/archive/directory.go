@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"cmp"
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -24,7 +25,8 @@ func (r Record) isTensor() bool { return r.Constant || strings.HasPrefix(r.Name,
 
 // readDirectory lists the archive's records in order of offset.
 func (a *Archive) readDirectory() ([]Record, error) {
-	directory, err := zip.NewReader(a.file, a.Size())
+	// A damaged directory can give a negative offset. To the file that is an I/O error, and to a section a short read.
+	directory, err := zip.NewReader(io.NewSectionReader(a.file, 0, a.Size()), a.Size())
 	if _, failedRead := errors.AsType[*os.PathError](err); failedRead {
 		return nil, err
 	}
