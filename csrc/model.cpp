@@ -20,6 +20,16 @@ Graphs all_graphs(const jit::Module& module) {
   return graphs;
 }
 
+std::vector<at::Tensor> sparse_weights(const tm_model& model) {
+  std::vector<at::Tensor> found;
+  const auto add = [&](const at::Tensor& tensor) {
+    if (std::ranges::none_of(found, [&](const at::Tensor& t) { return t.is_same(tensor); })) found.push_back(tensor);
+  };
+  for_each_sparse(model.module._ivalue(), add);
+  for_each_sparse(model.constants, add);
+  return found;
+}
+
 // Compiles each method, forward first, and gives the storages that any of them may write.
 std::unordered_set<StorageId> add_programs(tm_model& model, const Graphs& graphs) {
   const Assigned assigned = assigned_attributes(graphs);
@@ -34,18 +44,22 @@ std::unordered_set<StorageId> add_programs(tm_model& model, const Graphs& graphs
       const std::string writes = find_writes(Flow(*graph, model.module._ivalue()), written);
       if (model.state.empty()) model.state = writes;
       for_each_node(graph->block(), [&](jit::Node*) { model.graph_nodes++; });
+      break_chains(*graph);
     }
   }
-  if (!model.state.empty()) {
-    for (auto& program : model.programs) program->replay_hazard = "the model has state: " + model.state;
+  for (auto& program : model.programs) {
+    if (!sparse_weights(model).empty()) program->replay_hazard = "the model has sparse weights, which are not paged";
+    if (!model.state.empty()) program->replay_hazard = "the model has state: " + model.state;
   }
   return written;
 }
 
 // Gives all weights in order of first use. `opaque` is set if some are out of our sight.
 std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
-  std::vector<at::Tensor> all = model.constants;
-  opaque |= !for_each_tensor(model.module._ivalue(), [&](const at::Tensor& tensor) { all.push_back(tensor); });
+  std::vector<at::Tensor> all;
+  const auto add = [&](const at::Tensor& tensor) { all.push_back(tensor); };
+  opaque |= !for_each_tensor(model.constants, add);
+  opaque |= !for_each_tensor(model.module._ivalue(), add);
   std::unordered_set<const c10::TensorImpl*> movable;
   for (const at::Tensor& tensor : all) movable.insert(tensor.unsafeGetTensorImpl());
 
@@ -67,10 +81,9 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
   const Graphs graphs = all_graphs(model.module);
   Constants constants = retarget(graphs, model.device);
   model.constants = std::move(constants.on_device);
-  if (model.device.is_cuda()) {
-    for (const auto& graph : graphs) insert_index_checks(*graph);
-  }
+  for (const auto& graph : graphs) insert_index_checks(*graph, model.device);
   const auto written = add_programs(model, graphs);
+  for (const auto& graph : graphs) break_chains(*graph);  // a call through an interface still runs these
 
   tm_layout layout{};
   bool opaque = !constants.transparent;
@@ -113,7 +126,7 @@ std::vector<Weight> loose_on_device(const tm_model& model) {
     if (tensor.is_cuda() && !paged.contains(storage_id(tensor))) set.add(tensor);
   };
   for_each_tensor(model.module._ivalue(), add);
-  std::ranges::for_each(model.constants, add);
+  for_each_tensor(model.constants, add);
   return set.take();
 }
 
@@ -170,6 +183,10 @@ TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* b
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, true);
     *bytes = 0;
+    if (model->device.is_cuda()) {
+      for (const auto& tensor : sparse_weights(*model))
+        *bytes += move_sparse(tensor, to_device ? model->device : at::kCPU);
+    }
     // Each step leaves `parked` true, so a move that runs out of memory can be tried again or undone.
     if (to_device) {
       std::ranges::reverse(model->parked);

@@ -50,8 +50,8 @@ Constants retarget(const Graphs& graphs, at::Device device);
 
 // ---- script_checks.cpp ----
 
-// Puts a bounds check before each operator that indexes with a tensor.
-void insert_index_checks(jit::Graph& graph);
+// Puts a bounds check before each operator that indexes with a tensor and cannot fail cleanly on this device.
+void insert_index_checks(jit::Graph& graph, at::Device device);
 
 // ---- script_flow.cpp ----
 
@@ -62,6 +62,9 @@ Assigned assigned_attributes(const Graphs& graphs);
 
 // A method as one graph, with calls inlined and with attributes that cannot change folded in.
 std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& assigned);
+
+// Lets the interpreter compile a graph of any length. Analyse the graph first: this adds custom operators to it.
+void break_chains(jit::Graph& graph);
 
 // Which of a flat graph's values are parts of the model, and where the graph reads them.
 class Flow {

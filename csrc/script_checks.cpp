@@ -2,6 +2,7 @@
 // On CUDA an index out of range is a device-side assert, which kills the context and every model in it. So indices pass
 // through torchmem::checked first. Where the call may be captured, the check cannot wait for the GPU: it clamps the
 // indices, so that the kernels stay in bounds, and posts their extremes for the host to judge when the call ends.
+// The CPU's kernels raise an error, but one that works in place has by then written part of its result.
 #include <ATen/ops/aminmax.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
@@ -54,9 +55,31 @@ void run_check(jit::Stack& stack) {
   indices = std::move(list);
 }
 
-const jit::RegisterOperators check_operator(
+// Bags start at 0, never go backwards and end within the indices. No device checks all of that.
+void run_offsets_check(jit::Stack& stack) {
+  const int64_t positions = jit::pop(stack).toTensor().numel() + 1;
+  const at::Tensor offsets = stack.back().toTensor();
+  if (offsets.dim() != 1 || offsets.numel() == 0) return;
+  const at::Tensor bounded = checked(offsets, positions, false);
+  checked(offsets.narrow(0, 0, 1), 1, false);
+  checked(offsets.diff(), positions, false);
+  stack.back() = std::get<0>(bounded.cummax(0));
+}
+
+const jit::RegisterOperators check_operators(
     {jit::Operator("torchmem::checked(t indices, Any subject, int? dim, bool wraps) -> t", run_check,
+                   c10::AliasAnalysisKind::FROM_SCHEMA),
+     jit::Operator("torchmem::checked.offsets(Tensor offsets, Tensor indices) -> Tensor", run_offsets_check,
                    c10::AliasAnalysisKind::FROM_SCHEMA)});
+
+// Passes the node's argument at `position` through torchmem::checked, whose other arguments are `rest`.
+void check_argument(jit::Node* node, size_t position, std::vector<jit::Value*> rest) {
+  jit::Value* argument = node->input(position);
+  rest.insert(rest.begin(), argument);
+  jit::Node* check = node->owningGraph()->create(c10::Symbol::fromQualString("torchmem::checked"), rest);
+  check->insertBefore(node)->setSourceRange(node->sourceRange());
+  node->replaceInput(position, check->output()->setType(argument->type()));
+}
 
 struct Indexing {
   const char *indices, *subject;
@@ -81,6 +104,7 @@ const std::unordered_map<std::string_view, Indexing> kIndexing = {
     {"put", {"index", "self", true}},
     {"one_hot", {"self", "num_classes", false}},
     {"embedding_renorm", {"indices", "self", true}},
+    {"_no_grad_embedding_renorm", {"input", "weight", true}},
 };
 
 }  // namespace
@@ -97,24 +121,23 @@ void IndexCheck::judge() const {
   judge(read(0), read(1));
 }
 
-void insert_index_checks(jit::Graph& graph) {
-  for_each_node(graph.block(), [](jit::Node* node) {
+void insert_index_checks(jit::Graph& graph, at::Device device) {
+  for_each_node(graph.block(), [&](jit::Node* node) {
     std::string_view name = node->kind().toUnqualString();
-    if (name.ends_with('_')) name.remove_suffix(1);
+    const bool in_place = name.ends_with('_');
+    if (in_place) name.remove_suffix(1);
     const auto rule = kIndexing.find(name);
     if (rule == kIndexing.end() || !node->kind().is_aten()) return;
     const auto indices = parameter(node, rule->second.indices), subject = parameter(node, rule->second.subject);
     if (!indices || !subject) return;  // an overload for lists or strings
+    if (const auto offsets = parameter(node, "offsets")) check_argument(node, *offsets, {node->input(*indices)});
+    if (!device.is_cuda() && !in_place) return;
     jit::Graph& owner = *node->owningGraph();
     jit::WithInsertPoint before(node);
     const auto dim = parameter(node, "dim");
-    jit::Value* axis =
-        dim ? node->input(*dim) : owner.insertConstant(name.starts_with("embedding") ? c10::IValue(0) : c10::IValue());
-    jit::Value* wraps = owner.insertConstant(rule->second.wraps);
-    jit::Node* check = owner.insertNode(owner.create(c10::Symbol::fromQualString("torchmem::checked"),
-                                                     {node->input(*indices), node->input(*subject), axis, wraps}));
-    check->setSourceRange(node->sourceRange());
-    node->replaceInput(*indices, check->output()->setType(node->input(*indices)->type()));
+    const bool by_row = name.find("embedding") != name.npos;
+    jit::Value* axis = dim ? node->input(*dim) : owner.insertConstant(by_row ? c10::IValue(0) : c10::IValue());
+    check_argument(node, *indices, {node->input(*subject), axis, owner.insertConstant(rule->second.wraps)});
   });
 }
 

@@ -57,13 +57,16 @@ Values sources(const jit::Value* value) {
   if (!schema || schema->is_vararg() || at >= schema->returns().size() || is_opaque(node)) return all;
   if (node->kind() == c10::Symbol::fromQualString("torchmem::checked")) return {all[0]};
   if (!is_tensor(value)) {
-    const bool fresh =
-        !schema->returns()[at].alias_info() && std::ranges::none_of(value->type()->containedTypes(), is_mutable);
+    const auto kind = value->type()->kind();  // an object, such as a module picked by index, is never fresh
+    const bool fresh = (kind == c10::TypeKind::ListType || kind == c10::TypeKind::DictType) &&
+                       !schema->returns()[at].alias_info() &&
+                       std::ranges::none_of(value->type()->containedTypes(), is_mutable);
     return fresh ? Values{} : all;
   }
   // These can return their first argument, or a view of it, though their schemas do not say so.
   if (name_has(node, {"dropout", "type_as", "atleast_", "einsum", "unsafe_", "sum_to_size", "cartesian_prod", "data",
-                      "conj_physical", "to_dense", "dequantize", "lift", "unwrap_optional"})) {
+                      "conj_physical", "to_dense", "dequantize", "lift", "unwrap_optional", "_cast_", "flatten_dense",
+                      "reshape_from"})) {
     return {all.begin(), all.begin() + std::min<size_t>(all.size(), name_has(node, {"einsum"}) ? 2 : 1)};
   }
   if (!schema->returns()[at].alias_info()) {
@@ -72,7 +75,9 @@ Values sources(const jit::Value* value) {
   }
   Values aliased;
   for (size_t i = 0; i < all.size(); i++) {
-    if (schema->arguments()[i].alias_info() || !is_tensor(all[i])) aliased.push_back(all[i]);
+    const c10::Argument& argument = schema->arguments()[i];
+    const bool generic = argument.type()->hasFreeVariables();  // such as the default of dict.get
+    if (argument.alias_info() || generic || !is_tensor(all[i])) aliased.push_back(all[i]);
   }
   return aliased;
 }
@@ -83,6 +88,10 @@ Values targets(const jit::Node* node) {
   if (node->kind() == jit::prim::SetAttr) return {node->input(0)};
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (!schema) return {};
+  const std::string_view name = node->kind().toUnqualString();
+  // One tensor takes the other's storage, so later writes to either reach both.
+  if (name == "set_" || name == "set_data") return {node->inputs().begin(), node->inputs().end()};
+  if (name.starts_with("_no_grad_")) return {node->input(0)};  // not all of these declare their write
   // Normalisation updates its running statistics without declaring it.
   const bool updates =
       may_be_set(node, "training") || may_be_set(node, "use_input_stats") || name_has(node, {"_stats"});
@@ -99,6 +108,7 @@ Values targets(const jit::Node* node) {
 bool is_store(const jit::Node* node, const jit::Value* target) {
   if (node->kind() == jit::prim::SetAttr) return true;
   if (is_opaque(node) || is_tensor(target) || name_has(node, {"_foreach_", "_fused_"})) return false;
+  if (target != node->input(0)) return false;  // a list given as out=
   return target->type()->kind() == c10::TypeKind::ListType || target->type()->kind() == c10::TypeKind::DictType;
 }
 
@@ -115,26 +125,18 @@ class Writes {
 
   std::string find() {
     // Stores come first, because a later write may reach a tensor through the container that it was put in.
-    std::vector<std::pair<const jit::Node*, const jit::Value*>> overwrites;
+    std::vector<Write> stores;
     for_each_node(flow_.graph.block(), [&](const jit::Node* node) {
-      for (const jit::Value* target : targets(node)) {
-        if (!is_store(node, target)) {
-          overwrites.emplace_back(node, target);
-          continue;
-        }
-        std::unordered_set<const jit::Value*> seen;
-        walk(target, /*through_tensors=*/false, seen, [&](const jit::Value* container) {
-          for (const jit::Value* item : node->inputs()) {
-            if (item == target) continue;
-            contents_[container].push_back(item);
-            if (flow_.root(container)) overwrites.emplace_back(node, item);  // another call can write what is kept
-          }
-          if (flow_.root(container)) note(container, node);
-        });
-      }
+      for (const jit::Value* target : targets(node))
+        (is_store(node, target) ? stores : overwrites_).emplace_back(node, target);
     });
+    // In a loop, a store can reach a container by way of one that comes after it.
+    for (bool grew = true; grew;) {
+      grew = false;
+      for (const auto& [node, target] : stores) grew |= store(node, target);
+    }
     std::unordered_set<const jit::Value*> seen;
-    for (const auto& [node, target] : overwrites) {
+    for (const auto& [node, target] : overwrites_) {
       walk(target, /*through_tensors=*/true, seen, [&](const jit::Value* value) {
         const c10::IValue* root = flow_.root(value);
         if (!root) return;
@@ -146,6 +148,24 @@ class Writes {
   }
 
  private:
+  using Write = std::pair<const jit::Node*, const jit::Value*>;
+
+  // Adds the node's other arguments to each container that `target` may be. True if any of that is new.
+  bool store(const jit::Node* node, const jit::Value* target) {
+    bool grew = false;
+    std::unordered_set<const jit::Value*> seen;
+    walk(target, /*through_tensors=*/false, seen, [&](const jit::Value* container) {
+      if (flow_.root(container)) note(container, node);
+      for (const jit::Value* item : node->inputs()) {
+        if (item == target || !is_mutable(item->type()) || !stored_.emplace(container, item).second) continue;
+        grew = true;
+        contents_[container].push_back(item);
+        if (flow_.root(container)) overwrites_.emplace_back(node, item);  // another call can write what is kept
+      }
+    });
+    return grew;
+  }
+
   template <class Visit>
   void walk(const jit::Value* start, bool through_tensors, std::unordered_set<const jit::Value*>& seen, Visit visit) {
     for (Values pending{start}; !pending.empty();) {
@@ -165,10 +185,13 @@ class Writes {
   const Flow& flow_;
   std::unordered_set<StorageId>& written_;
   std::unordered_map<const jit::Value*, Values> contents_;
+  std::set<std::pair<const jit::Value*, const jit::Value*>> stored_;  // the same, for lookup
+  std::vector<Write> overwrites_;
   std::string reason_;
 };
 
 bool is_random(const jit::Node* node) {
+  if (name_has(node, {"_no_grad_normal_", "_no_grad_uniform_"})) return true;
   if (!node->isNondeterministic()) return false;
   // Dropout, RNNs and attention draw numbers only when asked to.
   for (const char* name : {"train", "training", "dropout_p"}) {
@@ -193,6 +216,7 @@ std::string find_replay_hazard(jit::Graph& graph) {
     const auto kind = node->kind();
     if (!hazard.empty() || kind == jit::prim::RaiseException || kind == jit::aten::warn) return;
     if (kind == jit::prim::SetAttr || kind == c10::Symbol::fromQualString("torchmem::checked")) return;
+    if (name_has(node, {"is_autocast_", "is_grad_enabled"})) return;  // marked as effects, but they only read a mode
     const char* why = nullptr;
     if (!kind.is_aten() && !kind.is_prim()) {
       why = "is a custom operator";

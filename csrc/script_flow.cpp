@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/inline_fork_wait.h>
 #include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "script.h"
@@ -23,7 +24,27 @@ Assigned::value_type attribute_of(const jit::Node* node) {
   return {node->input(0)->type().get(), node->s(jit::attr::name)};
 }
 
+// A level of that recursion takes under 1 KiB of stack, and a fused kernel is never near this long.
+constexpr int kLongestChain = 1000;
+
+const jit::RegisterOperators break_operator(
+    {jit::Operator("torchmem::chain_break() -> ()", [](jit::Stack&) {}, c10::AliasAnalysisKind::CONSERVATIVE)});
+
+void break_chains(jit::Block* block) {
+  int length = 0;
+  for (jit::Node* node : block->nodes()) {
+    for (jit::Block* inner : node->blocks()) break_chains(inner);
+    if (node->kind() == jit::prim::Constant || ++length % kLongestChain != 0) continue;
+    const auto kind = c10::Symbol::fromQualString("torchmem::chain_break");
+    block->owningGraph()->create(kind, /*num_outputs=*/0)->insertBefore(node);
+  }
+}
+
 }  // namespace
+
+// The interpreter compiles a run of nodes that each feed only the next as one expression, by recursion (CanEmitInline,
+// then emitUse), so some thousands of layers overflow the stack. A node that nothing uses ends the run.
+void break_chains(jit::Graph& graph) { break_chains(graph.block()); }
 
 std::optional<size_t> parameter(const jit::Node* node, std::string_view name) {
   const c10::FunctionSchema* schema = node->maybeSchema();
@@ -57,7 +78,6 @@ std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& a
   // Folding `self.training` removes the branches that update batch norm, which would pass for state.
   const Flow flow(*graph, method.owner()._ivalue());
   std::unordered_set<const jit::Value*> changing;
-  bool folded = false;
   for_each_node(graph->block(), [&](jit::Node* node) {
     if (node->kind() != jit::prim::GetAttr) return;
     const c10::IValue* value = flow.root(node->output());
@@ -66,10 +86,9 @@ std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& a
     } else if (value && (value->isBool() || value->isInt() || value->isDouble() || value->isString())) {
       jit::WithInsertPoint before(node);
       node->output()->replaceAllUsesWith(graph->insertConstant(*value));
-      folded = true;
     }
   });
-  if (folded) jit::ConstantPropagationImmutableTypes(graph);
+  jit::ConstantPropagationImmutableTypes(graph);
   return graph;
 }
 

@@ -33,6 +33,13 @@ void copy_on_device(jit::Node* to, std::unordered_set<const c10::TensorImpl*>& d
   to->replaceInput(0, graph.insertConstant(scalar));
 }
 
+// A shape as a tensor is always made on the host. Code traced there goes on to mix it with tensors that we move.
+void move_result(jit::Node* node, at::Device target) {
+  const jit::WithInsertPoint after(node->next());
+  jit::Value* moved = node->owningGraph()->insert(jit::aten::to, {node->output(), c10::IValue(target)});
+  node->output()->replaceAllUsesAfterNodeWith(moved->node(), moved);
+}
+
 }  // namespace
 
 Constants retarget(const Graphs& graphs, at::Device target) {
@@ -54,6 +61,7 @@ Constants retarget(const Graphs& graphs, at::Device target) {
       node->replaceInput(i, graph.insertConstant(target));
       if (target.is_cuda() && node->kind() == jit::aten::to) copy_on_device(node, device_scalars);
     }
+    if (!names_gpu && node->kind() == c10::Symbol::aten("_shape_as_tensor")) move_result(node, target);
     if (target.is_cuda() && node->kind() == c10::Symbol::aten("_pack_padded_sequence")) {
       node->replaceInput(1, graph.insert(c10::Symbol::aten("cpu"), {node->input(1)}));
     }
@@ -63,8 +71,9 @@ Constants retarget(const Graphs& graphs, at::Device target) {
   Constants constants;
   for_each([&](jit::Node* node) {
     if (node->kind() != jit::prim::Constant) return;
-    const auto value = jit::toIValue(node->output());
-    constants.transparent &= for_each_tensor(value.value_or(c10::IValue()), [&](const at::Tensor& tensor) {
+    const c10::IValue value = jit::toIValue(node->output()).value_or(c10::IValue());
+    for_each_sparse(value, [&](const at::Tensor& tensor) { constants.on_device.push_back(tensor); });
+    constants.transparent &= for_each_tensor(value, [&](const at::Tensor& tensor) {
       const bool moves = tensor.dim() > 0 || device_scalars.contains(tensor.unsafeGetTensorImpl());
       (moves ? constants.on_device : constants.on_host).push_back(tensor);
     });

@@ -12,19 +12,12 @@ at::Tensor bytes_of(const c10::Storage& storage) {
   return at::empty({0}, at::TensorOptions(at::kByte).device(storage.device())).set_(storage);
 }
 
-}  // namespace
-
-bool for_each_tensor(const c10::IValue& root, const std::function<void(const at::Tensor&)>& visit) {
-  bool transparent = true;
+// Visits each defined tensor and each C++ object inside a value.
+void for_each_leaf(const c10::IValue& root, const std::function<void(const c10::IValue&)>& visit) {
   std::unordered_set<const void*> seen;
   const auto walk = [&](const auto& walk, const c10::IValue& value) -> void {
-    if (value.isTensor()) {
-      const at::Tensor& tensor = value.toTensor();
-      if (!tensor.defined()) return;
-      if (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested()) return visit(tensor);
-      transparent = false;
-    } else if (value.isCapsule()) {
-      transparent = false;
+    if (value.isTensor() || value.isCapsule()) {
+      if (value.isCapsule() || value.toTensor().defined()) visit(value);
     } else if (!value.isPtrType() || !seen.insert(value.internalToPointer()).second) {
       return;
     } else if (value.isObject()) {
@@ -41,7 +34,33 @@ bool for_each_tensor(const c10::IValue& root, const std::function<void(const at:
     }
   };
   walk(walk, root);
+}
+
+}  // namespace
+
+bool for_each_tensor(const c10::IValue& root, const std::function<void(const at::Tensor&)>& visit) {
+  bool transparent = true;
+  for_each_leaf(root, [&](const c10::IValue& leaf) {
+    const at::Tensor* tensor = leaf.isTensor() ? &leaf.toTensor() : nullptr;
+    if (tensor && tensor->layout() == at::kStrided && !tensor->is_quantized() && !tensor->is_nested()) {
+      return visit(*tensor);
+    }
+    transparent = false;
+  });
   return transparent;
+}
+
+void for_each_sparse(const c10::IValue& root, const std::function<void(const at::Tensor&)>& visit) {
+  for_each_leaf(root, [&](const c10::IValue& leaf) {
+    if (leaf.isTensor() && (leaf.toTensor().is_sparse() || leaf.toTensor().layout() == at::kSparseCsr))
+      visit(leaf.toTensor());
+  });
+}
+
+size_t move_sparse(const at::Tensor& tensor, at::Device device) {
+  if (tensor.device() != device) tensor.set_data(tensor.to(device));
+  if (tensor.is_sparse()) return tensor._values().nbytes() + tensor._indices().nbytes();
+  return tensor.values().nbytes() + tensor.crow_indices().nbytes() + tensor.col_indices().nbytes();
 }
 
 void Weight::adopt(c10::Storage target) {

@@ -16,6 +16,10 @@ inline StorageId storage_id(const at::Tensor& tensor) { return tensor.storage().
 // Visits each dense tensor inside a value. It returns false if the value also holds tensors of another kind, or objects
 // that may pack some.
 bool for_each_tensor(const c10::IValue& value, const std::function<void(const at::Tensor&)>& visit);
+// Visits the sparse tensors, COO and CSR, which for_each_tensor leaves out.
+void for_each_sparse(const c10::IValue& root, const std::function<void(const at::Tensor&)>& visit);
+// Moves one of those in place, so that all who hold it see the change, and gives its size.
+size_t move_sparse(const at::Tensor& tensor, at::Device device);
 
 // One storage as it was loaded, with every tensor that views it.
 struct Part {

@@ -85,13 +85,31 @@ func (d *Device) parse(ctx context.Context, file *File, paged bool) (*program, l
 	return p, l, nil
 }
 
+const cureNewer = "use a libtorch as new as the PyTorch that saved the model"
+
+// loadCures go by libtorch's messages, which give a cause and no cure.
+var loadCures = []struct{ symptom, cure string }{
+	{"Unknown builtin op: aten::", cureNewer},
+	{"Unknown builtin op", "load the library that defines it first (torchbind.LoadOperators, or --operators), or " + cureNewer},
+	{"Unknown type name '__torch__.torch.classes.", "load the library that defines it first (torchbind.LoadOperators, or --operators)"},
+	{"maximum supported version", cureNewer},
+	{"Keyword argument", cureNewer},
+	{"arguments but found", cureNewer},
+	{"Arguments for call are not valid", cureNewer},
+	{"required keyword attribute 'value' is undefined", "optimize_for_inference made MKLDNN weights, which PyTorch " +
+		"cannot load either; save the result of torch.jit.freeze instead"},
+}
+
 func explainLoadError(file *File, err error) error {
-	var raised *Error
-	if errors.As(err, &raised) && strings.Contains(raised.Message, "Unknown builtin op") {
-		first, rest, _ := strings.Cut(raised.Message, "\n")
-		raised.Trace = rest
-		raised.Message = strings.TrimSuffix(first, ".") + ": load the library that defines it first (torchbind.LoadOperators, or --operators), " +
-			"or use a libtorch as new as the PyTorch that saved the model"
+	if raised, ok := errors.AsType[*Error](err); ok {
+		for _, known := range loadCures {
+			if at := strings.Index(raised.Message, known.symptom); at >= 0 {
+				cause, _, _ := strings.Cut(raised.Message[at:], "\n")
+				cause = strings.TrimRight(strings.Join(strings.Fields(raised.Message[:at]+cause), " "), ".:")
+				raised.Trace, raised.Message = raised.Message, cause+": "+known.cure
+				break
+			}
+		}
 	}
 	return fmt.Errorf("loading %s: %w", file.Path(), err)
 }
@@ -154,6 +172,10 @@ type Usage struct {
 
 func usageOf(c C.tm_usage) Usage { return Usage{int64(c.peak_bytes), c.starved != 0} }
 
+// maxOptimisedNodes is the largest model that libtorch's optimiser is given. Its time grows faster than the graph,
+// and passes a minute at 30,000 nodes.
+const maxOptimisedNodes = 20_000
+
 // call runs a method on the lane's thread.
 func (p *program) call(l *Lane, j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
 	var call *C.tm_call
@@ -165,6 +187,9 @@ func (p *program) call(l *Lane, j *job, method int, options C.tm_options, usage 
 		result *C.tm_result
 		used   C.tm_usage
 	)
+	if p.info.Operations > maxOptimisedNodes {
+		options.optimise = 0
+	}
 	options.staged = C.int64_t(max(j.staged, 0))
 	err := check(C.tm_call_run(call, &options, &used, &result))
 	*usage = usageOf(used)
