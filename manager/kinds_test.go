@@ -3,6 +3,7 @@ package manager_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -27,8 +28,22 @@ func TestEveryKindOfModelSurvivesEachTier(t *testing.T) {
 	})
 }
 
-// exercise makes the case's calls when first loaded, when warm, and after eviction to each tier.
-func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) {
+func TestRealArchitecturesSurviveEachTier(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		fixture.Zoo(t) // skips before the manager starts
+		h, replays := start(t, device, manager.Config{}), map[string]int64{}
+		fixture.OnEachZooCase(t, device, func(t *testing.T, c fixture.Case) { replays[c.Name] = h.exercise(t, c, true) })
+		for name, count := range replays {
+			if twin, ok := replays[name+"_cuda"]; ok {
+				assert.Equal(t, twin, count, "%s is not replayed as its twin from the GPU is", name)
+			}
+		}
+	})
+}
+
+// exercise makes the case's calls when first loaded, when warm, and after eviction to each tier, and then from many
+// goroutines. It gives the number of replays before that last, unordered, part.
+func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) int64 {
 	ctx := t.Context()
 	infer := func(call fixture.Call) any {
 		got, err := h.InferMethod(ctx, c.Name, call.Method, call.Args...)
@@ -47,10 +62,10 @@ func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) {
 				require.NoError(t, h.EvictTo(ctx, c.Name, tier))
 			}
 			results = append(results, infer(call))
-		}
-		for _, failure := range c.Failures {
-			_, err := h.InferMethod(ctx, c.Name, failure.Method, failure.Args...)
-			require.ErrorIs(t, err, torchbind.ErrTorch)
+			for i, failure := range c.Failures { // between good calls, so that any harm shows
+				_, err := h.InferMethod(ctx, c.Name, failure.Method, failure.Args...)
+				require.ErrorIs(t, err, torchbind.ErrTorch, "failure %d", i)
+			}
 		}
 	}
 	if c.Random {
@@ -58,7 +73,7 @@ func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) {
 	}
 
 	stats, _ := h.Stats().Model(c.Name)
-	require.Equal(t, c.WeightsBytes, stats.WeightsBytes)
+	require.InDelta(t, c.WeightsBytes, stats.WeightsBytes, c.WeightsSlack)
 	if replays && h.device.IsCUDA() && c.Replayable {
 		require.Positive(t, stats.Replays, stats.Methods[0].NoReplay)
 	} else if stats.Replays == 0 && replays {
@@ -79,4 +94,5 @@ func (h *harness) exercise(t *testing.T, c fixture.Case, replays bool) {
 		require.NoError(t, callers.Wait())
 	}
 	require.NoError(t, h.Unregister(ctx, c.Name))
+	return stats.Replays
 }
