@@ -3,7 +3,8 @@
 # Run it from the root of the checkout. It goes on after a failure, and exits non-zero if there was one.
 #
 # The models are exported into $TORCHMEM_MODELS (default: models) unless it holds them already. That needs a python3
-# with torch, torchvision and transformers.
+# with torch, torchvision and transformers, as does the zoo of small real architectures, which goes into $TORCHMEM_ZOO
+# (default: build/zoo) on every run.
 set -uo pipefail
 
 if (($# < 1 || $# > 2)) || [[ ! -x $1/torchmem || ! -f tools/export_models.py ]]; then
@@ -14,7 +15,8 @@ fi
 bundle=$(realpath "$1")
 out=$(realpath -m "${2:-build/gpu-check}")
 TORCHMEM_MODELS=$(realpath -m "${TORCHMEM_MODELS:-models}")
-export TORCHMEM_MODELS TORCHMEM_REQUIRE_GPU=1
+TORCHMEM_ZOO=$(realpath -m "${TORCHMEM_ZOO:-build/zoo}")
+export TORCHMEM_MODELS TORCHMEM_ZOO TORCHMEM_REQUIRE_GPU=1
 summary=$out/summary.txt
 mkdir -p "$out" && : >"$summary" || exit
 
@@ -43,6 +45,7 @@ run_tests() (cd "$1" && "$bundle/${1##*/}.test" -test.v -test.timeout=20m)
 bench_swap() { "$bundle/torchmem" bench swap "$TORCHMEM_MODELS" --device cuda --json >"$out/bench-swap.json"; }
 
 have_models || step export python3 tools/export_models.py "$TORCHMEM_MODELS" &
+step export-zoo python3 -m tools.fixtures --zoo "$TORCHMEM_ZOO" &
 step setup "$bundle/torchmem" setup
 wait
 
