@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/torchmem/torchmem/internal/bench"
 	"github.com/torchmem/torchmem/internal/fixture"
 	"github.com/torchmem/torchmem/internal/sysmem"
 	"github.com/torchmem/torchmem/manager"
@@ -140,8 +142,17 @@ func TestSoakThousandsOfShapes(t *testing.T) {
 	needSoak(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
 		const third = 1500
-		h, c := start(t, device, manager.Config{Budget: 512 * mib}), fixture.Get(t, "densenet")
+		h, c := start(t, device, manager.Config{Budget: 2048 * mib}), fixture.Get(t, "densenet")
 		require.NoError(t, h.Register(t.Context(), c.Name, c.Path))
+		// These are captured now, and still replayed when cuDNN's cache has long since dropped their plans.
+		var early map[string]*bench.Workload
+		if device.IsCUDA() && os.Getenv("TORCHMEM_MODELS") != "" {
+			images := slices.DeleteFunc(fixture.Benchmarks(t), func(m bench.Model) bool { return !strings.HasPrefix(m.Name, "image") })
+			early = workloads(t, device, images)
+			for _, model := range images {
+				require.NoError(t, h.Register(t.Context(), model.Name, model.Path, manager.WithExample(early[model.Name].Input(0)...)))
+			}
+		}
 		sizes := rand.New(rand.NewPCG(1, 1)).Perm(3 * third)
 		var next atomic.Int64
 		call := func(random *rand.Rand) error {
@@ -162,7 +173,17 @@ func TestSoakThousandsOfShapes(t *testing.T) {
 		}
 		var thirds [3]gauge
 		for i := range int64(3) {
-			thirds[i] = h.stretch(i*third, (i+1)*third, call)
+			thirds[i] = h.stretch(i*third, (i+1)*third, func(random *rand.Rand) error {
+				for name, w := range early {
+					if random.IntN(40) > 0 {
+						continue
+					}
+					if err := h.tryWorkload(t.Context(), name, w, random.IntN(4), 0); err != nil {
+						return err
+					}
+				}
+				return call(random)
+			})
 		}
 		t.Logf("%+v", h.Stats().Counters)
 		require.Less(t, thirds[2].Device, thirds[1].Device*102/100)

@@ -22,7 +22,7 @@ type Call struct {
 
 // Run runs a call on the lane. A model with state must not be given two calls at once.
 func (l *Lane) Run(ctx context.Context, call Call) (any, error) {
-	return l.submit(ctx, call, func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
+	return l.submit(ctx, call, false, func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
 		options.optimise = cBool(!call.Interpret && !interpretOnly.Load())
 		return call.Model.call(l, j, method, options, usage)
 	})
@@ -30,9 +30,9 @@ func (l *Lane) Run(ctx context.Context, call Call) (any, error) {
 
 type callBody func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error)
 
-func (l *Lane) submit(ctx context.Context, call Call, body callBody) (any, error) {
+func (l *Lane) submit(ctx context.Context, call Call, alone bool, body callBody) (any, error) {
 	m, usage, entered := call.Model, Usage{}, false
-	j := &job{arguments: call.Arguments, ended: func(err error) {
+	j := &job{arguments: call.Arguments, alone: alone, ended: func(err error) {
 		if entered {
 			m.leave()
 		}

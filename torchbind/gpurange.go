@@ -4,6 +4,7 @@ package torchbind
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/bits"
@@ -66,11 +67,14 @@ func (r *gpuRange) bind() error { return check(C.tm_model_bind(r.program.handle,
 
 func (r *gpuRange) size() int64 { return r.total }
 
+// slab is the size of the mapping that starts at an offset.
+func (r *gpuRange) slab(at int64) int64 { return min(max(minSlab, r.stride), r.total-at) }
+
 // back makes sure that memory lies behind the first end bytes.
 func (r *gpuRange) back(end int64) error {
 	device := r.program.device.index
 	for r.mapped < end {
-		size := min(max(minSlab, r.stride), r.total-r.mapped)
+		size := r.slab(r.mapped)
 		if r.fixed {
 			if err := check(C.tm_pages_map(device, r.base+C.uint64_t(r.mapped), C.int64_t(size))); err != nil {
 				return err
@@ -111,8 +115,9 @@ func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (er
 		if err := r.back(r.used); err != nil {
 			return err
 		}
-		// CUDA has taken its own copy of pageable memory by the time that each call returns.
-		if err := from.stream(ctx, r.copyIn); err != nil {
+		// A chunk's buffer is reused as soon as we return.
+		err := from.stream(ctx, func(at int64, chunk []byte) error { return cmp.Or(r.copyIn(at, chunk), r.fenceAll(), r.wait()) })
+		if err != nil {
 			return err
 		}
 	}
@@ -162,10 +167,13 @@ func (r *gpuRange) empty() error {
 		err = errors.Join(r.spoil(0, mapped), r.fenceAll())
 	}
 	err = errors.Join(err, r.wait()) // a call can end before weights that it never reads have arrived
-	if r.fixed {
-		return errors.Join(err, check(C.tm_pages_unmap(device, r.base, C.int64_t(mapped))))
+	if !r.fixed {
+		return cmp.Or(err, check(C.tm_block_free(device, r.base)))
 	}
-	return errors.Join(err, check(C.tm_block_free(device, r.base)))
+	for at := int64(0); at < mapped; at += r.slab(at) {
+		err = cmp.Or(err, check(C.tm_pages_unmap(device, r.base+C.uint64_t(at), C.int64_t(r.slab(at)))))
+	}
+	return err
 }
 
 func (r *gpuRange) free() (err error) {

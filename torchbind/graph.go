@@ -24,10 +24,11 @@ type Graph struct {
 }
 
 // Capture records a call on a GPU without running it. The lane must have run the same signature with Interpret set, so
-// that libraries have made their plans. It fails if the method reads a tensor's value on the host.
+// that libraries have made their plans. It fails if the method reads a tensor's value on the host. Other lanes pause.
 func (l *Lane) Capture(call Call) (*Graph, error) {
 	g := &Graph{lane: l, model: call.Model}
-	_, err := l.submit(context.Background(), call, func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
+	// While any stream captures, the allocator will not flush its cache for the others, whose calls could then fail.
+	_, err := l.submit(context.Background(), call, true, func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
 		switch reason := call.Model.info.Methods[method].NoReplay; {
 		case !l.device.IsCUDA():
 			return nil, fmt.Errorf("%w: graphs need a GPU", ErrNoDevice)
@@ -71,7 +72,7 @@ func (g *Graph) Replay(ctx context.Context, arguments *Arguments) (any, error) {
 		return nil, err
 	}
 	defer g.model.leave()
-	if err := g.lane.enter(ctx, &held); err != nil {
+	if err := g.lane.enter(ctx, &held, false); err != nil {
 		return nil, err
 	}
 	defer g.lane.leave()

@@ -57,7 +57,9 @@ func (h *hostMemory) free() (err error) {
 		return nil
 	}
 	if d := h.pinnedOn; d != nil {
+		cudaBusy.RLock() // unpinning may synchronise the device, which a capture forbids
 		err = check(C.tm_host_unpin(d.index, unsafe.Pointer(&h.bytes[0])))
+		cudaBusy.RUnlock()
 		d.pinned.Add(-int64(len(h.bytes)))
 	}
 	err = errors.Join(err, unix.Munmap(h.mapping))

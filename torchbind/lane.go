@@ -16,6 +16,7 @@ type Lane struct {
 	life    *lifetime
 	device  *Device
 	turn    chan struct{} // holds a token while the lane is in use
+	busy    sync.Locker   // the side of cudaBusy that the token's holder has
 	thread  *thread
 	handle  *C.tm_lane
 	staging *hostMemory
@@ -56,8 +57,8 @@ func (l *Lane) Close() error {
 	})
 }
 
-// enter takes the lane, and adds it to held. leave undoes all but that.
-func (l *Lane) enter(ctx context.Context, held *uses) error {
+// enter takes the lane, and adds it to held. leave undoes all but that. With alone, no other GPU call runs meanwhile.
+func (l *Lane) enter(ctx context.Context, held *uses, alone bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -70,14 +71,17 @@ func (l *Lane) enter(ctx context.Context, held *uses) error {
 		return ctx.Err()
 	}
 	if l.device.IsCUDA() {
-		cudaBusy.RLock()
+		if l.busy = cudaBusy.RLocker(); alone {
+			l.busy = &cudaBusy
+		}
+		l.busy.Lock()
 	}
 	return nil
 }
 
 func (l *Lane) leave() {
 	if l.device.IsCUDA() {
-		cudaBusy.RUnlock()
+		l.busy.Unlock()
 	}
 	<-l.turn
 }
@@ -85,6 +89,7 @@ func (l *Lane) leave() {
 // A job is work for a lane's thread.
 type job struct {
 	arguments *Arguments
+	alone     bool
 	held      uses // released when the job has ended
 	// run may call release once it has no more need of the caller's tensors. Its result may be nil.
 	run func(*job) (*C.tm_result, error)
@@ -118,7 +123,7 @@ func (j *job) end(err error) {
 
 // run does a job. If ctx ends first it returns, and the job runs on to its end.
 func (l *Lane) run(ctx context.Context, j *job) (any, error) {
-	if err := l.enter(ctx, &j.held); err != nil {
+	if err := l.enter(ctx, &j.held, j.alone); err != nil {
 		j.end(err)
 		return nil, err
 	}

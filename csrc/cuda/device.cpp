@@ -122,7 +122,7 @@ void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   std::ignore = cudaGetLastError();  // or libtorch would blame its next kernel launch
   int kind = TM_FAILED;
-  switch (status) {
+  switch (static_cast<int>(status)) {
     case cudaErrorMemoryAllocation:
       kind = TM_OUT_OF_MEMORY;
       break;
@@ -136,6 +136,10 @@ void check(cudaError_t status) {
     case cudaErrorLaunchFailure:
     case cudaErrorLaunchTimeout:
     case cudaErrorECCUncorrectable:
+    case 226:  // cudaErrorContained; older headers lack these names
+    case 721:  // cudaErrorTensorMemoryLeak
+    case 810:  // cudaErrorMpsClientTerminated
+    case 911:  // cudaErrorExternalDevice
       kind = TM_DEVICE_LOST;
       break;
     default:
