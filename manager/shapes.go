@@ -34,7 +34,8 @@ func (m *Manager) need(t *ticket) int64 {
 	if t.onGraph = s != nil && s.captured(); t.onGraph {
 		return 0
 	}
-	need, bounded := int64(0), true
+	var need int64
+	bounded := true
 	if s != nil {
 		need = m.estimator.Measured(s.Peak)
 	} else {

@@ -73,8 +73,8 @@ func (a *app) run(ctx context.Context, path string, call callFlags, save string)
 		// Indenting would give each element a line.
 		return json.NewEncoder(a.stdout).Encode(map[string]any{"device": device.String(), "output": json.RawMessage(output)})
 	}
-	a.printf("%v on %v\n", method, device)
-	torchbind.Walk(result, func(path string, leaf any) { a.printf("result%s = %s\n", path, preview(leaf)) })
+	a.printf("%s on %v\n", printable(method.String()), device)
+	torchbind.Walk(result, func(path string, leaf any) { a.printf("result%s\n", printable(path+" = "+preview(leaf))) })
 	return nil
 }
 
