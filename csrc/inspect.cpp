@@ -9,11 +9,7 @@ namespace {
 class Inventory {
  public:
   explicit Inventory(const tm_model& model) {
-    Graphs graphs;
-    for (jit::Function* function : model.module._ivalue()->compilation_unit()->get_functions()) {
-      if (auto* script = jit::tryToGraphFunction(*function)) graphs.push_back(script->graph());
-    }
-    assigned_ = assigned_attributes(graphs);
+    assigned_ = assigned_attributes(model.module);
     for (const auto& program : model.programs) {
       if (!model.state.empty()) find_writes(Flow(*program->optimised.graph(), model.module._ivalue()), written_);
     }

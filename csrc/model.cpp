@@ -31,8 +31,8 @@ std::vector<at::Tensor> sparse_weights(const tm_model& model) {
 }
 
 // Compiles each method, forward first, and gives the storages that any of them may write.
-std::unordered_set<StorageId> add_programs(tm_model& model, const Graphs& graphs) {
-  const Assigned assigned = assigned_attributes(graphs);
+std::unordered_set<StorageId> add_programs(tm_model& model) {
+  const Assigned assigned = assigned_attributes(model.module);
   std::vector<jit::Method> methods = model.module.get_methods();
   std::erase_if(methods, [](const auto& m) { return m.name() == "__getstate__" || m.name() == "__setstate__"; });
   std::unordered_set<StorageId> written;
@@ -82,7 +82,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
   Constants constants = retarget(graphs, model.device);
   model.constants = std::move(constants.on_device);
   for (const auto& graph : graphs) insert_index_checks(*graph, model.device);
-  const auto written = add_programs(model, graphs);
+  const auto written = add_programs(model);
   for (const auto& graph : graphs) break_chains(*graph);  // a call through an interface still runs these
 
   tm_layout layout{};

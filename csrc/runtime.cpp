@@ -70,7 +70,7 @@ TM_EXPORT tm_error* tm_settings_set(const tm_settings* settings) {
 TM_EXPORT tm_error* tm_load_operators(const char* path) {
   return guard([&] {
     dlopen("libtorch.so", RTLD_LAZY);  // operator libraries name it, and only our RPATH may find it
-    if (dlopen(path, RTLD_LAZY) == nullptr) throw Error(TM_FAILED, dlerror());
+    if (dlopen(path, RTLD_NOW) == nullptr) throw Error(TM_FAILED, dlerror());
   });
 }
 

@@ -55,10 +55,10 @@ void insert_index_checks(jit::Graph& graph, at::Device device);
 
 // ---- script_flow.cpp ----
 
-// Attributes that some code assigns, by class and name.
+// Attributes that some code assigns after the load, by class and name.
 using Assigned = std::set<std::pair<const c10::Type*, std::string>>;
 
-Assigned assigned_attributes(const Graphs& graphs);
+Assigned assigned_attributes(const jit::Module& module);
 
 // A method as one graph, with calls inlined and with attributes that cannot change folded in.
 std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& assigned);

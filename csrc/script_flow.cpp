@@ -56,10 +56,12 @@ std::optional<c10::IValue> constant_argument(const jit::Node* node, std::string_
   return at ? jit::toIValue(node->input(*at)) : std::nullopt;
 }
 
-Assigned assigned_attributes(const Graphs& graphs) {
+Assigned assigned_attributes(const jit::Module& module) {
   Assigned assigned;
-  for (const auto& graph : graphs) {
-    for_each_node(graph->block(), [&](jit::Node* node) {
+  for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    const auto* script = jit::tryToGraphFunction(*function);
+    if (!script || script->name() == "__setstate__") continue;
+    for_each_node(script->graph()->block(), [&](jit::Node* node) {
       if (node->kind() == jit::prim::SetAttr) assigned.insert(attribute_of(node));
     });
   }

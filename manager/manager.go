@@ -50,6 +50,7 @@ type Manager struct {
 	running    int   // calls that have one
 	leaving    int   // evictions under way
 	graphs     list.List
+	laneGraphs [maxLanes]int
 	declined   int // captures, since the pools were last dropped
 	totals     Counters
 }

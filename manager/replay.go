@@ -17,6 +17,7 @@ type graph struct {
 	*torchbind.Graph
 	entry *entry
 	slot  **graph
+	lane  int
 	place *list.Element
 }
 
@@ -90,8 +91,6 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 	case m.pools > m.poolLimit():
 		if m.declined++; m.declined > maxDeclined {
 			m.dropAllGraphs()
-			m.unlocked(func() { m.complain("emptying the cache", m.device.EmptyCache()) })
-			m.note(m.observe())
 		}
 		return nil, errNoGraph
 	}
@@ -117,6 +116,9 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 			captured, err = t.lane.Capture(t.call())
 		}
 	})
+	if err != nil && m.laneGraphs[t.lane.index] == 0 {
+		m.reclaimPool()
+	}
 	switch err = errors.Join(err, m.observe()); {
 	case errors.Is(err, torchbind.ErrDeviceLost):
 		return nil, err
@@ -128,8 +130,9 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 		return nil, errNoGraph
 	}
 
-	g := &graph{Graph: captured, entry: t.entry, slot: &s.graphs[t.lane.index]}
+	g := &graph{Graph: captured, entry: t.entry, slot: &s.graphs[t.lane.index], lane: t.lane.index}
 	*g.slot, g.place = g, m.graphs.PushFront(g)
+	m.laneGraphs[g.lane]++
 	m.ledger.Graphs += g.DriverBytes()
 	m.count(t.entry, func(c *Counters) { c.Captures++ })
 	if t.shape() != s || g.DriverBytes() > m.graphLimit() || m.ledger.Used() > m.ledger.Budget {
@@ -157,9 +160,12 @@ func (m *Manager) closeGraphs(graphs ...*graph) {
 	if len(graphs) == 0 {
 		return
 	}
+	poolDies := false
 	for _, g := range graphs {
 		*g.slot = nil
 		m.graphs.Remove(g.place)
+		m.laneGraphs[g.lane]--
+		poolDies = poolDies || m.laneGraphs[g.lane] == 0
 	}
 	m.unlocked(func() {
 		for _, g := range graphs {
@@ -169,7 +175,17 @@ func (m *Manager) closeGraphs(graphs ...*graph) {
 	for _, g := range graphs {
 		m.ledger.Graphs -= g.DriverBytes()
 	}
+	if poolDies {
+		m.reclaimPool()
+	}
 	m.signal()
+}
+
+// reclaimPool follows the end of a lane's last graph. The allocator never reuses that pool's memory, and gives it back
+// only when asked.
+func (m *Manager) reclaimPool() {
+	m.unlocked(func() { m.complain("emptying the cache", m.device.EmptyCache()) })
+	m.note(m.observe())
 }
 
 func (m *Manager) graphsWhere(match func(*graph) bool) (found []*graph) {

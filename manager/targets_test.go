@@ -175,6 +175,7 @@ func bitEqual(t *testing.T, device *torchbind.Device, models []bench.Model, all 
 func TestRegisteringAndUnregisteringLeavesNoGPUMemory(t *testing.T) {
 	device, models := fixture.GPU(t), fixture.Benchmarks(t)
 	all := workloads(t, device, models)
+	fixture.RequireReleased(t, device)
 	h := start(t, device, manager.Config{})
 	cycle := func(i int) {
 		model := models[i%len(models)]

@@ -67,16 +67,3 @@ func ensureInit() error {
 	_, err := Init(context.Background(), InitOptions{})
 	return err
 }
-
-// LoadOperators opens a library of custom operators, such as torchvision's _C.so, for models loaded afterwards.
-func LoadOperators(path string) error {
-	if err := ensureInit(); err != nil {
-		return err
-	}
-	name := C.CString(path)
-	defer C.free(unsafe.Pointer(name))
-	if err := check(C.tm_load_operators(name)); err != nil {
-		return fmt.Errorf("loading operators: %w", err)
-	}
-	return nil
-}
