@@ -16,7 +16,7 @@ class Inventory {
     for (const Weight& weight : model.paged) paged_.insert(weight.storage.unsafeGetStorageImpl());
 
     add(model.module._ivalue(), {});
-    for (const auto& graph : graphs) {
+    for (const auto& graph : all_graphs(model.module)) {
       for_each_node(graph->block(), [&](jit::Node* node) {
         if (node->kind() == jit::prim::Constant) add_constant(jit::toIValue(node->output()).value_or(c10::IValue()));
       });

@@ -12,14 +12,6 @@ namespace {
 // libtorch's own CUDA alignment. Libraries choose kernels by alignment, so less could change the last bits.
 constexpr size_t kWeightAlignment = 512;
 
-Graphs all_graphs(const jit::Module& module) {
-  Graphs graphs;
-  for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
-    if (auto* script = jit::tryToGraphFunction(*function)) graphs.push_back(script->graph());
-  }
-  return graphs;
-}
-
 std::vector<at::Tensor> sparse_weights(const tm_model& model) {
   std::vector<at::Tensor> found;
   const auto add = [&](const at::Tensor& tensor) {

@@ -55,6 +55,9 @@ void insert_index_checks(jit::Graph& graph, at::Device device);
 
 // ---- script_flow.cpp ----
 
+// The graph of every function in the module's file.
+Graphs all_graphs(const jit::Module& module);
+
 // Attributes that some code assigns after the load, by class and name.
 using Assigned = std::set<std::pair<const c10::Type*, std::string>>;
 

@@ -56,6 +56,14 @@ std::optional<c10::IValue> constant_argument(const jit::Node* node, std::string_
   return at ? jit::toIValue(node->input(*at)) : std::nullopt;
 }
 
+Graphs all_graphs(const jit::Module& module) {
+  Graphs graphs;
+  for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (auto* script = jit::tryToGraphFunction(*function)) graphs.push_back(script->graph());
+  }
+  return graphs;
+}
+
 Assigned assigned_attributes(const jit::Module& module) {
   Assigned assigned;
   for (jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
