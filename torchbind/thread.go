@@ -18,7 +18,8 @@ import (
 type thread struct {
 	job           func() // nil ends the thread
 	posted, ended signal
-	count         uint32 // of jobs started
+	count         uint32        // of jobs started
+	took          time.Duration // by the last job, which is the best guess at the next
 }
 
 func startThread() *thread {
@@ -26,7 +27,7 @@ func startThread() *thread {
 	go func() {
 		runtime.LockOSThread() // never unlocked, so that libtorch's thread-local state dies with the thread
 		for n := uint32(1); ; n++ {
-			t.posted.await(context.Background(), n)
+			t.posted.await(context.Background(), n, wakeCost)
 			job := t.job
 			if job == nil {
 				return
@@ -47,7 +48,16 @@ func (t *thread) start(job func()) {
 }
 
 // wait reports whether the job ended before ctx did.
-func (t *thread) wait(ctx context.Context) bool { return t.ended.await(ctx, t.count) }
+func (t *thread) wait(ctx context.Context) bool {
+	pollFor := wakeCost
+	if t.took < shortJob {
+		pollFor += 2 * t.took
+	}
+	start := time.Now()
+	ended := t.ended.await(ctx, t.count, pollFor)
+	t.took = time.Since(start)
+	return ended
+}
 
 func (t *thread) do(job func()) {
 	t.start(job)
@@ -56,8 +66,12 @@ func (t *thread) do(job func()) {
 
 func (t *thread) stop() { t.start(nil) }
 
-// pollFor is about what it costs to sleep and be woken, so polling never more than doubles the price of a wait.
-const pollFor = 100 * time.Microsecond
+const (
+	// wakeCost is about what it costs to sleep and be woken, so polling for so long at most doubles the price of a wait.
+	wakeCost = 100 * time.Microsecond
+	// shortJob is the longest job to which a sleep would add 5%. Such jobs are polled for to their end.
+	shortJob = 20 * wakeCost
+)
 
 // canPoll is false if a polling goroutine would keep the other side from running.
 var canPoll = runtime.GOMAXPROCS(0) > 1
@@ -86,7 +100,7 @@ func (s *signal) wake() {
 	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.wakes)), futexWake, math.MaxInt32)
 }
 
-func (s *signal) await(ctx context.Context, value uint32) bool {
+func (s *signal) await(ctx context.Context, value uint32, pollFor time.Duration) bool {
 	for start := time.Now(); canPoll && time.Since(start) < pollFor; {
 		for range 64 {
 			if s.value.Load() == value {
