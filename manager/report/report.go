@@ -24,26 +24,6 @@ type Options struct {
 	Arguments func(torchbind.Method) ([]any, error)
 }
 
-// A Report is the result of [Run].
-type Report struct {
-	Model        string  `json:"model"`
-	Device       string  `json:"device"`
-	Product      string  `json:"product"`
-	Libtorch     string  `json:"libtorch"`
-	WeightsBytes int64   `json:"weights_bytes"`
-	Stages       []Stage `json:"stages"`
-}
-
-// A Stage gives the memory held when it ended.
-type Stage struct {
-	Name      string `json:"name"`
-	Allocated int64  `json:"allocated_bytes"` // in live tensors and workspaces
-	Peak      int64  `json:"peak_bytes"`      // the most allocated during the stage
-	Reserved  int64  `json:"reserved_bytes"`  // held by the allocator, its cache included
-	// Process is NVML's figure for the process on a GPU, and resident memory on the CPU. It is nil if NVML cannot say.
-	Process *int64 `json:"process_bytes"`
-}
-
 // A run is the state that the stages share.
 type run struct {
 	Options
@@ -65,7 +45,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 		return nil, fmt.Errorf("%w: the number of calls is negative", torchbind.ErrArgument)
 	}
 	options.Method, options.Calls = cmp.Or(options.Method, "forward"), cmp.Or(options.Calls, 3)
-	r := &run{Options: options, report: Report{Model: options.Path}}
+	r := &run{Options: options, report: Report{Version: Version, Model: options.Path}}
 	defer func() { _ = r.unload(ctx) }()
 
 	steps := []step{{"start", r.start}, {"context", r.open}, {"load", r.load}, {"inputs", r.upload}}
