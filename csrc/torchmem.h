@@ -40,6 +40,7 @@ typedef struct tm_result tm_result;
 typedef struct tm_reference tm_reference;
 typedef struct tm_fence tm_fence;
 typedef struct tm_graph tm_graph;
+typedef struct tm_trace tm_trace;
 
 // ---- Values ----
 //
@@ -76,6 +77,9 @@ typedef struct {
 // A result's values live until it is freed, or until the lane's next call.
 TM_API(tm_result_values, (tm_result * result, tm_values* out), (result, out))
 TM_API(tm_result_free, (tm_result * result), (result))
+// Identifies the tensor's storage.
+TM_API(tm_tensor_storage, (tm_tensor * tensor, uint64_t* id, uint64_t* address, int64_t* bytes),
+       (tensor, id, address, bytes))
 TM_API(tm_tensor_free, (tm_tensor * tensor), (tensor))
 
 // ---- The process ----
@@ -114,6 +118,40 @@ TM_API(tm_set_cap, (int32_t device, int64_t bytes), (device, bytes))
 // On CUDA no call may be running during these two, and releasing workspaces invalidates every graph.
 TM_API(tm_empty_cache, (int32_t device), (device))
 TM_API(tm_release_workspaces, (int32_t device), (device))
+
+// ---- Watching an allocator ----
+
+enum { TM_ALLOC, TM_FREE, TM_SEGMENT_ALLOC, TM_SEGMENT_FREE, TM_REFUSAL };
+enum {
+  TM_FOR_OPERATOR,
+  TM_FOR_ARGUMENT,
+  TM_FOR_WEIGHTS,
+  TM_FOR_WORKSPACE,
+  TM_FOR_SCRATCH,
+  TM_FOR_BACKWARD,
+  TM_FOR_STEP
+};
+
+typedef struct {
+  int16_t kind, purpose;
+  int32_t site;  // 0 if there is none
+  uint64_t address, stream, pool;
+  int64_t requested, bytes, unix_nanoseconds;
+} tm_event;
+
+// A trace keeps up to `capacity` events between drains, and counts the rest.
+TM_API(tm_trace_start, (int32_t device, int32_t sites, int64_t capacity, tm_trace** out),
+       (device, sites, capacity, out))
+// The events live until the trace's next drain.
+TM_API(tm_trace_drain, (tm_trace * trace, const tm_event** events, int64_t* count, int64_t* dropped),
+       (trace, events, count, dropped))
+TM_API(tm_trace_free, (tm_trace * trace), (trace))
+// Gives (operator, module, [(function, file, line, is original, Python's stack if traced)]), innermost first.
+TM_API(tm_site_describe, (int32_t site, tm_result** out), (site, out))
+// Gives the statistics, but with the peaks since the last such call. They are followed only while `watch` is 1.
+TM_API(tm_peaks_take, (int32_t device, int32_t watch, tm_stats* out), (device, watch, out))
+// Gives [(address, size, stream, pool, is small, is expandable, [(size, requested, is live)])].
+TM_API(tm_segments, (int32_t device, tm_result** out), (device, out))
 
 // ---- Lanes ----
 
@@ -170,9 +208,10 @@ TM_API(tm_model_free, (tm_model * model), (model))
 // ---- Calls ----
 
 typedef struct {
-  int32_t optimise;  // use libtorch's profiling executor, not the bare interpreter
-  int32_t keep;      // leave result tensors on the device
-  int64_t staged;    // the arguments fill this many bytes of the staging buffer
+  int32_t optimise;   // use libtorch's profiling executor, not the bare interpreter
+  int32_t keep;       // leave result tensors on the device
+  int32_t gradients;  // record the autograd graph
+  int64_t staged;     // the arguments fill this many bytes of the staging buffer
   // Fence i passes once the first (i + 1) * stride bytes of the paged range have arrived.
   tm_fence* const* fences;
   int64_t fence_count, stride;
@@ -189,6 +228,15 @@ TM_API(tm_call_begin, (tm_lane * lane, tm_model* model, int64_t method, const tm
 // Runs the call, waits for the device, and frees the call, also on failure.
 TM_API(tm_call_run, (tm_call * call, const tm_options* options, tm_usage* usage, tm_result** out),
        (call, options, usage, out))
+
+// ---- Training ----
+
+// Runs autograd from the sum of those tensors in a list that have a graph.
+TM_API(tm_backward, (tm_lane * lane, const tm_values* tensors), (lane, tensors))
+// Updates each parameter that has a gradient, by Adam or else by SGD with momentum.
+TM_API(tm_model_step, (tm_lane * lane, tm_model* model, int32_t adam, double rate), (lane, model, adam, rate))
+TM_API(tm_model_free_gradients, (tm_model * model), (model))
+TM_API(tm_model_free_optimizer, (tm_model * model), (model))
 
 // ---- Stock libtorch, as a yardstick ----
 

@@ -20,6 +20,8 @@ type Device struct {
 	pageBytes int64
 
 	paged, pinned atomic.Int64
+	watches       watches
+	inventory     inventory
 
 	laneMutex sync.Mutex
 	lane      *Lane // runs every Model; started on first use
@@ -134,13 +136,17 @@ type Stats struct {
 func (d *Device) Stats() (Stats, error) {
 	var c C.tm_stats
 	err := check(C.tm_stats_get(d.index, &c))
+	return d.statsOf(&c), err
+}
+
+func (d *Device) statsOf(c *C.tm_stats) Stats {
 	return Stats{
 		Allocated: int64(c.allocated), PeakAllocated: int64(c.peak_allocated),
 		Reserved: int64(c.reserved), PeakReserved: int64(c.peak_reserved), GraphPools: int64(c.graph_pools),
 		Paged: d.paged.Load(), Pinned: d.pinned.Load(),
 		Allocations: int64(c.allocations), OutOfMemory: int64(c.out_of_memory),
 		SystemAllocations: int64(c.system_allocations), SystemFrees: int64(c.system_frees),
-	}, err
+	}
 }
 
 // ResetPeakStats lowers both peaks to the current figures.

@@ -17,6 +17,7 @@ type DeviceTensor struct {
 	handle *C.tm_tensor
 	dtype  DType
 	shape  []int
+	id     uint64 // in the device's inventory
 }
 
 // Upload copies a tensor to the device.
@@ -54,6 +55,23 @@ func transfer[T any](ctx context.Context, d *Device, tensor any, keep bool) (non
 	return out.(T), nil
 }
 
+// SetName names the tensor in [Device.Tensors], and returns it.
+func (t *DeviceTensor) SetName(name string) *DeviceTensor {
+	if t != nil && t.life != nil {
+		t.device.inventory.rename(t.id, name)
+	}
+	return t
+}
+
+// NameAll names each [DeviceTensor] inside a result by its path after a prefix, as in "output[0].logits".
+func NameAll(prefix string, result any) {
+	Walk(result, func(path string, leaf any) {
+		if tensor, ok := leaf.(*DeviceTensor); ok {
+			tensor.SetName(prefix + path)
+		}
+	})
+}
+
 // DType gives the type of the elements.
 func (t *DeviceTensor) DType() DType { return t.dtype }
 
@@ -67,7 +85,10 @@ func (t *DeviceTensor) Close() error {
 	if t == nil {
 		return nil
 	}
-	return t.life.close(func() error { return check(C.tm_tensor_free(t.handle)) })
+	return t.life.close(func() error {
+		t.device.inventory.remove(t.id)
+		return check(C.tm_tensor_free(t.handle))
+	})
 }
 
 // CloseAll closes every [DeviceTensor] inside a result.

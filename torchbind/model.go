@@ -43,21 +43,21 @@ func (m *Model) Info() Info { return m.info }
 // Call runs forward. [NewArguments] lists what it accepts. The result is nil, a bool, int64, float64, complex128 or
 // string, a [*Tensor], a []any, or a [Tuple], [Dict], [NamedTuple], [Object], [Enum] or [DeviceName].
 func (m *Model) Call(ctx context.Context, args ...any) (any, error) {
-	return m.invoke(ctx, "forward", args, false)
+	return m.invoke(ctx, "forward", args, C.tm_options{})
 }
 
 // CallMethod is [Model.Call] for any method.
 func (m *Model) CallMethod(ctx context.Context, method string, args ...any) (any, error) {
-	return m.invoke(ctx, method, args, false)
+	return m.invoke(ctx, method, args, C.tm_options{})
 }
 
 // CallOnDevice is [Model.CallMethod] with each tensor of the result left on the device, as a [*DeviceTensor]. Free them
 // with [CloseAll].
 func (m *Model) CallOnDevice(ctx context.Context, method string, args ...any) (any, error) {
-	return m.invoke(ctx, method, args, true)
+	return m.invoke(ctx, method, args, C.tm_options{keep: 1})
 }
 
-func (m *Model) invoke(ctx context.Context, name string, args []any, keep bool) (any, error) {
+func (m *Model) invoke(ctx context.Context, name string, args []any, options C.tm_options) (any, error) {
 	arguments, err := NewArguments(args...)
 	if err != nil {
 		return nil, err
@@ -71,10 +71,13 @@ func (m *Model) invoke(ctx context.Context, name string, args []any, keep bool) 
 		j.end(err)
 		return nil, err
 	}
-	j.run = func(j *job) (*C.tm_result, error) {
-		return m.call(m.lane, j, method, C.tm_options{optimise: cBool(!interpretOnly.Load()), keep: cBool(keep)}, new(Usage))
+	options.optimise = cBool(options.gradients == 0 && !interpretOnly.Load())
+	j.run = func(j *job) (*C.tm_result, error) { return m.call(m.lane, j, method, options, new(Usage)) }
+	result, err := m.lane.run(ctx, j)
+	if options.keep != 0 {
+		NameAll("output", result)
 	}
-	return m.lane.run(ctx, j)
+	return result, err
 }
 
 // Close frees the weights. The allocator keeps their blocks until [Device.EmptyCache].

@@ -159,7 +159,7 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 		if err := m.weights.fill(ctx, m.source, m.host); err != nil {
 			return errors.Join(err, m.park())
 		}
-		m.device.paged.Add(m.fixed.Device)
+		m.device.addPaged(m.fixed.Device)
 		m.calls.Lock()
 		defer m.calls.Unlock()
 		m.resident = true
@@ -199,7 +199,7 @@ func (m *PagedModel) unmap() error {
 		return nil
 	}
 	m.resident = false
-	defer m.device.paged.Add(-m.fixed.Device)
+	defer m.device.addPaged(-m.fixed.Device)
 	return m.weights.empty()
 }
 

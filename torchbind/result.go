@@ -116,7 +116,7 @@ func (r *resultReader) tensor(tag int64) any {
 	data := r.pointers[0]
 	r.pointers = r.pointers[1:]
 	if tag == C.TM_HANDLE {
-		return &DeviceTensor{newLifetime("device tensor"), r.device, (*C.tm_tensor)(data), dtype, shape}
+		return r.device.newTensor((*C.tm_tensor)(data), dtype, shape)
 	}
 	size, err := SizeOf(dtype, shape...)
 	if err != nil {
