@@ -1,5 +1,7 @@
 package report
 
+import "github.com/torchmem/torchmem/torchbind"
+
 // Version is that of the JSON. It rises when a key is removed or changes its meaning, not when one is added.
 const Version = 1
 
@@ -29,6 +31,8 @@ type Report struct {
 	Findings  []Finding `json:"findings"`
 	// Timeline has at most [MaxPoints] points, and keeps the peaks.
 	Timeline []Point `json:"timeline"`
+	// Events are all that the allocator did during the stages, for a profile or a snapshot. The JSON leaves them out.
+	Events []torchbind.Event `json:"-"`
 }
 
 // A Stage gives the memory held when it ended.
