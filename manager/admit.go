@@ -97,6 +97,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	}
 	victim := m.deviceVictim(keep)
 	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
+	s.KeepCache = m.cache.keeps()
 	var err error
 	step := m.ledger.Next(r, *s)
 	switch step {
@@ -108,8 +109,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 		m.evict(victim, TierHost, cause)
 	case admission.EmptyCache:
 		s.Emptied = true
-		m.unlocked(func() { err = m.device.EmptyCache() })
-		err = errors.Join(err, m.observe())
+		err = m.emptyCache()
 		s.Fragmented = m.device.IsCUDA() && m.ledger.Fragmented()
 	case admission.Wait:
 		s.Emptied = false

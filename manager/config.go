@@ -30,6 +30,8 @@ type Config struct {
 	Policy policy.Policy
 	// IdleTimeout evicts a model that has not been called for so long. The default is never.
 	IdleTimeout time.Duration
+	// EmptyCache says when the allocator's cached blocks go back to the system. The default is [EmptyUnderPressure].
+	EmptyCache CachePolicy
 	// OnEvict is told of each eviction, on the goroutine that made it. It may call Stats and no other method.
 	OnEvict func(Eviction)
 	// Logger hears of trouble that fails no call. The default is [slog.Default].
@@ -66,7 +68,7 @@ func (c Config) validate() error {
 	if c.Device == "" {
 		return fmt.Errorf(`%w: Device is empty; give "cpu", "cuda" or "cuda:N"`, ErrConfig)
 	}
-	return nil
+	return c.EmptyCache.validate()
 }
 
 func (c Config) withDefaults(device *torchbind.Device) (Config, error) {

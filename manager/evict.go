@@ -259,9 +259,8 @@ func (m *Manager) watchIdle(e *entry, after time.Duration) {
 		default:
 			e.refs++ // holds Close back until we are done
 			m.evict(e, TierHost, CauseIdle)
-			if m.ledger.Weights == m.kept && m.waiting+m.running == 0 {
-				m.unlocked(func() { m.complain("emptying the cache", m.device.EmptyCache()) })
-				m.note(m.observe())
+			if m.ledger.Weights == m.kept && m.waiting+m.running == 0 && !m.cache.keeps() {
+				m.tidyCache()
 			}
 			m.dropLocked(e)
 		}

@@ -52,6 +52,7 @@ type Manager struct {
 	graphs     list.List
 	declined   int // captures, since the pools were last dropped
 	totals     Counters
+	cache      cacheState
 }
 
 // A lane is a torchbind.Lane and its number.
@@ -86,7 +87,7 @@ func New(config Config) (*Manager, error) {
 		head:  semaphore.NewWeighted(1), parsers: semaphore.NewWeighted(maxParsers),
 		names: map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
 		ledger: admission.Ledger{Budget: config.Budget, Lanes: config.Lanes}, budget: config.Budget, cap: torchbind.NoCap,
-		hostBudget: config.HostBudget,
+		hostBudget: config.HostBudget, cache: cacheState{policy: config.EmptyCache},
 	}
 	m.alive, m.stop = context.WithCancel(context.Background())
 	if device.IsCUDA() {

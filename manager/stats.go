@@ -45,6 +45,9 @@ type Stats struct {
 	HostBudget int64 `json:"host_budget_bytes"`
 	HostUsed   int64 `json:"host_used_bytes"`
 
+	// CacheEmpties counts the times that the [CachePolicy] emptied the allocator's cache.
+	CacheEmpties int64 `json:"cache_empties"`
+
 	Waiting int `json:"waiting"` // calls
 	Running int `json:"running"`
 	Counters
@@ -84,7 +87,7 @@ func (m *Manager) snapshot() Stats {
 	stats := Stats{
 		Device: m.device.String(), Budget: m.budget, Available: m.ledger.Budget,
 		Used: m.ledger.Used(), Weights: m.ledger.Weights, Reserved: m.ledger.Reserved, Graphs: m.ledger.Graphs,
-		HostBudget: m.hostBudget, HostUsed: m.hostUsed, Waiting: m.waiting, Running: m.running,
+		HostBudget: m.hostBudget, HostUsed: m.hostUsed, Waiting: m.waiting, Running: m.running, CacheEmpties: m.cache.empties,
 		Counters: m.totals, Models: make([]ModelStats, 0, len(m.names)),
 	}
 	for _, e := range m.names {

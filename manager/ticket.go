@@ -138,6 +138,7 @@ func (m *Manager) finish(t *ticket, err error) {
 		<-e.turn
 	}
 	if t.queued {
+		m.tendCache(t)
 		m.dropLocked(e)
 	}
 }

@@ -86,6 +86,8 @@ type Situation struct {
 	Released bool // so has Release
 	// Fragmented is what [Ledger.Fragmented] said right after EmptyCache.
 	Fragmented bool
+	// KeepCache puts EmptyCache after every eviction.
+	KeepCache bool
 }
 
 // idleShare is the part of the budget that may lie unused in the cache while models are evicted. Emptying the cache for
@@ -107,7 +109,7 @@ func (l *Ledger) Next(r Request, s Situation) Step {
 	switch {
 	case l.Fits(r):
 		return Admit
-	case !s.Emptied && idle > 0 && (idle > l.Budget/idleShare || !s.Victim):
+	case !s.Emptied && idle > 0 && (idle > l.Budget/idleShare && !s.KeepCache || !s.Victim):
 		return EmptyCache
 	case s.Fragmented && !s.Released:
 		return Release
