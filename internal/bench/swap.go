@@ -96,7 +96,7 @@ func (s *swap) infer(ctx context.Context, i int) (time.Duration, error) {
 		return took, err
 	}
 	difference, err := s.Difference(i, got)
-	if s.worst = max(s.worst, difference); err == nil && difference > tolerance {
+	if s.worst = max(s.worst, difference); err == nil && difference > Tolerance {
 		err = fmt.Errorf("its result differs from libtorch's by %.2g of its size", difference)
 	}
 	return took, err

@@ -63,8 +63,8 @@ type Workload struct {
 	Repeatable bool
 }
 
-// tolerance allows for fused kernels and TF32. A wrong weight or a stale result is far past it.
-const tolerance = 1e-2
+// Tolerance allows for fused kernels and TF32. A wrong weight or a stale result is far past it.
+const Tolerance = 1e-2
 
 // NewWorkload runs the model in stock libtorch.
 func NewWorkload(ctx context.Context, device *torchbind.Device, model Model) (*Workload, error) {
@@ -93,7 +93,7 @@ func NewWorkload(ctx context.Context, device *torchbind.Device, model Model) (*W
 		return nil, err
 	}
 	difference, err := w.Difference(0, again)
-	w.Repeatable = err == nil && difference < tolerance/100
+	w.Repeatable = err == nil && difference < Tolerance/100
 	return w, nil
 }
 
