@@ -1,11 +1,10 @@
-package inputspec_test
+package inputspec
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/torchmem/torchmem/internal/inputspec"
 	"github.com/torchmem/torchmem/torchbind"
 )
 
@@ -13,7 +12,7 @@ func TestBatchRepeatsSamples(t *testing.T) {
 	ints := func(values []int64, shape ...int) *torchbind.Tensor { return torchbind.FromSlice(values, shape...) }
 	x, table := ints([]int64{1, 2, 3, 4}, 2, 2), ints([]int64{7, 8, 9}, 3)
 
-	found, err := inputspec.NewBatch([]any{"text", x, table, torchbind.Named("more", []any{x})}, nil)
+	found, err := NewBatch([]any{"text", x, table, torchbind.Named("more", []any{x})}, nil)
 	require.NoError(t, err)
 	require.Equal(t, []string{"Nx2", "Nx2"}, found.Shapes())
 	got, err := found.At(3)
@@ -21,7 +20,7 @@ func TestBatchRepeatsSamples(t *testing.T) {
 	longer := ints([]int64{1, 2, 3, 4, 1, 2}, 3, 2)
 	require.Equal(t, []any{"text", longer, table, torchbind.Named("more", []any{longer})}, got)
 
-	given, err := inputspec.NewBatch([]any{x, x}, []int{inputspec.NoBatch, 1})
+	given, err := NewBatch([]any{x, x}, []int{NoBatch, 1})
 	require.NoError(t, err)
 	for size, want := range map[int][]int64{1: {1, 3}, 3: {1, 2, 1, 3, 4, 3}} {
 		got, err = given.At(size)
@@ -34,7 +33,7 @@ func TestBatchRepeatsSamples(t *testing.T) {
 	for want, dims := range map[string][]int{
 		"give one for each": {0}, "has no dimension 1": {0, 1}, "differ: 2 and 3": {0, 0}, "no input is a tensor": {-1, -1},
 	} {
-		_, err := inputspec.NewBatch([]any{x, table}, dims)
+		_, err := NewBatch([]any{x, table}, dims)
 		require.ErrorContains(t, err, want)
 	}
 }

@@ -77,10 +77,10 @@ func (r Result) Plot() []byte {
 		y = r.plotRow(&c, y, rows[workload])
 	}
 	width := labelWidth + float64(len(panels))*(panelWidth+panelGap)
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %[1].0f %.0f" font-family="sans-serif" font-size="12">
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0f %.0f" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
 %s</svg>
-`, width, y, c.String())
+`, width, y, width, y, c.String())
 }
 
 // plotRow draws one workload, and gives the height at which it ends.
