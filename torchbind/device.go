@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/torchmem/torchmem/internal/allocconf"
 )
 
 // A Device is the CPU or one GPU. There is one for each in a process, and it is never closed.
@@ -161,6 +163,10 @@ const NoCap = -1
 // SetMemoryCap limits the allocator's reserved bytes. An allocation past it empties the cache, and then fails with
 // [ErrOutOfMemory]. Memory that is already held stays. A manager sets the cap of its device itself.
 func (d *Device) SetMemoryCap(bytes int64) error {
+	if bytes > 0 && d.IsCUDA() && allocconf.Expandable() {
+		// libtorch checks a request, rounded to 2 MiB, against the cap, and then maps whole pages of 20 MiB.
+		bytes = max(0, bytes-18<<20)
+	}
 	return check(C.tm_set_cap(d.index, C.int64_t(bytes)))
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/torchmem/torchmem/internal/allocconf"
 	"github.com/torchmem/torchmem/internal/bench"
 	"github.com/torchmem/torchmem/internal/bench/emptycache"
 	"github.com/torchmem/torchmem/internal/inputspec"
@@ -118,7 +119,7 @@ func (a *app) measureInChildren(ctx context.Context, args []string) (all emptyca
 	for i, segments := range []string{emptycache.Standard, emptycache.Expandable} {
 		fmt.Fprintf(a.stderr, "[%d/2] %s segments\n", i+1, segments)
 		child := exec.CommandContext(ctx, self, append([]string{"bench", "empty-cache"}, args...)...)
-		child.Env, child.Stderr = append(os.Environ(), emptycache.Environment(os.Getenv, segments)...), a.stderr
+		child.Env, child.Stderr = allocconf.Environ(segments == emptycache.Expandable), a.stderr
 		var part emptycache.Result
 		output, err := child.Output()
 		if err == nil {

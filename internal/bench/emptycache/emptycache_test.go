@@ -78,12 +78,3 @@ func TestPlotKeepsNamesAsText(t *testing.T) {
 	require.Subset(t, svg.Text, []string{"fixed", "pressure", "never", "idle:200ms", "every:10", "always"})
 	require.NotContains(t, string(result.Plot()), "NaN")
 }
-
-func TestEnvironmentKeepsOtherOptions(t *testing.T) {
-	for given, kept := range map[string]string{"": "", "expandable_segments:True": "", "a:1, expandable_segments : False,b:2": "a:1,b:2,"} {
-		getenv := func(name string) string { return map[string]string{generalOptions: given}[name] }
-		require.Equal(t, strings.HasSuffix(given, "True"), isExpandable(getenv))
-		require.Contains(t, Environment(getenv, Expandable), cudaOptions+"="+kept+"expandable_segments:True")
-		require.Contains(t, Environment(getenv, Standard), generalOptions+"="+kept+"expandable_segments:False")
-	}
-}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
+	"github.com/torchmem/torchmem/internal/allocconf"
 	"github.com/torchmem/torchmem/internal/bench"
 	"github.com/torchmem/torchmem/manager"
 	"github.com/torchmem/torchmem/torchbind"
@@ -51,7 +51,7 @@ func (t *trial) run(ctx context.Context) error {
 		}
 	}
 	scenario := Scenario{Workload: t.workload, Segments: Standard, Budget: t.manager.Stats().Budget}
-	if t.device.IsCUDA() && isExpandable(os.Getenv) {
+	if t.device.IsCUDA() && allocconf.Expandable() {
 		scenario.Segments = Expandable
 	}
 	if t.repeatable {
