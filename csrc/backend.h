@@ -10,6 +10,7 @@
 #include <span>
 
 #include "error.h"
+#include "trace.h"
 
 // A thread's connection to a device. This base class serves the CPU.
 struct tm_lane {
@@ -38,18 +39,34 @@ struct tm_lane {
 
 namespace torchmem {
 
+struct Segment {
+  struct Block {
+    int64_t size, requested;
+    bool live;
+  };
+  uint64_t address, stream, pool;
+  int64_t size;
+  bool small, expandable;
+  std::vector<Block> blocks;
+};
+
 struct Backend {
   virtual ~Backend() = default;
   virtual tm_device_info info() = 0;
+  // It also brings the recorder up to date.
   virtual tm_stats stats() = 0;
+  virtual std::vector<Segment> segments() = 0;
   virtual void reset_peak() = 0;
   virtual void reset_accumulated() = 0;
   virtual void set_cap(int64_t bytes) = 0;
   virtual void empty_cache() = 0;
   virtual void release_workspaces() = 0;
   virtual std::unique_ptr<tm_lane> open_lane(std::span<char> staging) = 0;
+
+  Recorder recorder;
 };
 
+Backend& backend(int device);
 Backend& cpu_backend();
 Backend& cuda_backend(int device);
 

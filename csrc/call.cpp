@@ -66,6 +66,7 @@ tm_call::tm_call(tm_lane& lane, tm_model& model, int64_t method, const tm_values
   using namespace torchmem;
   apply_settings(lane);
   meter = {};
+  const Scoped<int16_t> uploading(purpose, TM_FOR_ARGUMENT);
   stack = decode_arguments(lane, program.schema, model.module._ivalue(), arguments);
 }
 
@@ -82,6 +83,7 @@ std::unique_ptr<tm_result> tm_call::enqueue(const tm_options& given) {
   lane.staging_used = options.staged;
   const Scoped<tm_call*> running(running_call, this);
   const jit::GraphOptimizerEnabledGuard executor(options.optimise);
+  const c10::AutoGradMode gradients(options.gradients);
   defer_checks = !options.optimise && program.replay_hazard.empty();
   if (!defer_checks) await(INT64_MAX);  // only code that can be replayed has waits of its own
   if (options.optimise) {

@@ -37,7 +37,17 @@ constexpr int64_t kCacheFloor = 64 << 20;  // a cache this small is never worth 
 struct alignas(64) Header {
   size_t requested, size;
   bool counted;
+  Header *previous = this, *next = this;  // the ring of live, counted blocks
 };
+
+// The neighbours in the ring are poisoned.
+[[gnu::no_sanitize_address]] void join_blocks(Header* previous, Header* next) {
+  previous->next = next;
+  next->previous = previous;
+}
+
+// Blocks and segments go by the address of their data.
+uint64_t address_of(const void* block) { return reinterpret_cast<uint64_t>(block) + sizeof(Header); }
 
 // Eight sizes to each doubling let similar shapes share blocks, and waste under an eighth.
 size_t block_size(size_t requested) {
@@ -76,7 +86,7 @@ class Cpu final : public Backend, public c10::Allocator {
     void* block = cpu_uncounted ? system_allocate(size) : take(requested, size);
     if (block == nullptr) refuse("the system refused ", requested, " bytes of host memory");
     ASAN_UNPOISON_MEMORY_REGION(block, sizeof(Header) + requested);
-    Header* data = new (block) Header{requested, size, !cpu_uncounted} + 1;
+    Header* data = (cpu_uncounted ? new (block) Header{requested, size, false} : static_cast<Header*>(block)) + 1;
     ASAN_POISON_MEMORY_REGION(block, sizeof(Header));
     ASAN_POISON_MEMORY_REGION(reinterpret_cast<char*>(data) + requested, size - sizeof(Header) - requested);
     cpu_latest = data;
@@ -89,6 +99,17 @@ class Cpu final : public Backend, public c10::Allocator {
   tm_stats stats() override {
     std::lock_guard lock(mutex_);
     return stats_;
+  }
+  [[gnu::no_sanitize_address]] std::vector<Segment> segments() override {
+    std::vector<Segment> all;
+    const auto add = [&](const void* block, int64_t size, int64_t requested) {
+      const bool small = std::cmp_less(size, kMappedFrom);
+      all.push_back({address_of(block), 0, 0, size, small, false, {{size, requested, requested > 0}}});
+    };
+    std::lock_guard lock(mutex_);
+    for (const Header* live = live_.next; live != &live_; live = live->next) add(live, live->size, live->requested);
+    for (const auto& [size, block] : cache_) add(block, size, 0);
+    return all;
   }
   void reset_peak() override {
     std::lock_guard lock(mutex_);
@@ -122,7 +143,17 @@ class Cpu final : public Backend, public c10::Allocator {
     C10_THROW_ERROR(OutOfMemoryError, c10::str(words...));
   }
 
-  void* take(int64_t requested, int64_t size) {
+  void publish(int16_t kind, const void* block, int64_t requested, int64_t bytes, tm_event event = {}) {
+    if (!recorder.tracing()) return;
+    event.kind = kind;
+    event.address = block ? address_of(block) : 0;
+    event.requested = requested;
+    event.bytes = bytes;
+    recorder.publish(event);
+  }
+
+  Header* take(int64_t requested, int64_t size) {
+    const tm_event request = recorder.tracing() ? recorder.request(requested) : tm_event{};
     std::lock_guard lock(mutex_);
     void* block = nullptr;
     if (auto found = cache_.find(size); found != cache_.end()) {
@@ -133,17 +164,27 @@ class Cpu final : public Backend, public c10::Allocator {
       if (size > cap_ - stats_.reserved || cached_ > std::max(kCacheFloor, 2 * stats_.peak_allocated)) flush();
       if (size > cap_ - stats_.reserved) {
         stats_.out_of_memory++;
+        publish(TM_REFUSAL, nullptr, requested, 0, request);
         refuse("tried to allocate ", requested, " bytes on the CPU, with ", stats_.reserved, " in use and a cap of ",
                cap_);
       }
-      if ((block = system_allocate(size)) == nullptr) return nullptr;
+      if ((block = system_allocate(size)) == nullptr) {
+        publish(TM_REFUSAL, nullptr, requested, 0, request);
+        return nullptr;
+      }
+      publish(TM_SEGMENT_ALLOC, block, size, size);
       stats_.system_allocations++;
       stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved += size);
     }
     stats_.allocations++;
     stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated += requested);
     meter.add(size);
-    return block;
+    publish(TM_ALLOC, block, requested, requested, request);
+    ASAN_UNPOISON_MEMORY_REGION(block, sizeof(Header));
+    auto* header = new (block) Header{static_cast<size_t>(requested), static_cast<size_t>(size), true};
+    join_blocks(header, live_.next);
+    join_blocks(&live_, header);
+    return header;
   }
 
   static void free_data(void* data) {
@@ -154,6 +195,9 @@ class Cpu final : public Backend, public c10::Allocator {
     meter.add(-static_cast<int64_t>(header->size));
     Cpu& cpu = get();
     std::lock_guard lock(cpu.mutex_);
+    if (cpu.recorder.watching) cpu.recorder.note(cpu.stats_.allocated, cpu.stats_.reserved);
+    cpu.publish(TM_FREE, header, header->requested, header->requested);
+    join_blocks(header->previous, header->next);
     cpu.stats_.allocated -= header->requested;
     if (header->size < kMappedFrom) return cpu.give_back(header, header->size);
     cpu.cache_.emplace(header->size, header);
@@ -162,6 +206,7 @@ class Cpu final : public Backend, public c10::Allocator {
   }
 
   void give_back(void* block, size_t size) {
+    publish(TM_SEGMENT_FREE, block, size, size);
     system_free(block, size);
     stats_.reserved -= size;
     stats_.system_frees++;
@@ -174,6 +219,7 @@ class Cpu final : public Backend, public c10::Allocator {
   }
 
   std::mutex mutex_;
+  Header live_{0, 0, false};
   std::unordered_multimap<size_t, void*> cache_;
   int64_t cached_ = 0, cap_ = INT64_MAX;
   tm_stats stats_{};

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 
+#include "cpu_allocator.h"
 #include "values.h"
 
 namespace torchmem {
@@ -130,6 +131,15 @@ TM_EXPORT tm_error* tm_result_free(tm_result* result) {
   return guard([&] { delete result; });
 }
 
+TM_EXPORT tm_error* tm_tensor_storage(tm_tensor* tensor, uint64_t* id, uint64_t* address, int64_t* bytes) {
+  return guard([&] {
+    const c10::Storage& storage = tensor->tensor.storage();
+    *id = reinterpret_cast<uint64_t>(storage.unsafeGetStorageImpl());
+    *address = reinterpret_cast<uint64_t>(storage.data());
+    *bytes = storage.nbytes();
+  });
+}
+
 TM_EXPORT tm_error* tm_tensor_free(tm_tensor* tensor) {
   return guard([&] { delete tensor; });
 }
@@ -137,6 +147,7 @@ TM_EXPORT tm_error* tm_tensor_free(tm_tensor* tensor) {
 TM_EXPORT tm_error* tm_transfer(tm_lane* lane, const tm_values* value, int32_t keep, tm_result** out) {
   return guard([&] {
     apply_settings(*lane);
+    const Scoped<int16_t> uploading(purpose, TM_FOR_ARGUMENT);
     auto result = encode(*lane, decode_value(*lane, *value), keep);
     lane->drain();
     *out = result.release();

@@ -89,7 +89,8 @@ class Inventory {
     const int64_t number = storages_.try_emplace(id, storages_.size()).first->second;
     rows.push_back(c10::ivalue::Tuple::create(
         {place.name, place.module, place.kind, static_cast<int64_t>(tensor.scalar_type()), tensor.sizes().vec(), number,
-         static_cast<int64_t>(id->nbytes()), place.assigned || written_.contains(id), paged_.contains(id)}));
+         static_cast<int64_t>(id->nbytes()), place.assigned || written_.contains(id), paged_.contains(id),
+         reinterpret_cast<int64_t>(id), reinterpret_cast<int64_t>(id->data()), tensor.is_cuda()}));
   }
 
   void add_packed(const Place& place) {

@@ -134,6 +134,7 @@ TM_EXPORT tm_error* tm_model_load(int32_t fd, int64_t size, int32_t device, int3
   return guard([&] {
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, paged || device >= 0);
+    const Scoped<int16_t> loading(purpose, TM_FOR_WEIGHTS);
     std::unordered_map<const void*, int64_t> unread;
     jit::Module module = read_module(fd, size, {deferred, static_cast<size_t>(count)}, unread);
     auto model = std::make_unique<tm_model>(std::move(module), torch_device(device));
@@ -169,6 +170,7 @@ TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* b
   return guard([&] {
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, true);
+    const Scoped<int16_t> loading(purpose, TM_FOR_WEIGHTS);
     *bytes = 0;
     // Each step leaves `parked` true, so a move that runs out of memory can be tried again or undone.
     if (to_device) {

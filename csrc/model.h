@@ -19,6 +19,20 @@ struct Program {
   std::string replay_hazard;
   std::once_flag compiled;
   jit::Code bare;  // for the interpreter alone; see tm_model::bare_code
+
+  // See Note [Sites].
+  struct Site {
+    const jit::Node* node = nullptr;
+    int32_t number = 0;
+  };
+  std::mutex sites_mutex;
+  std::unordered_map<uint64_t, Site> sites;
+};
+
+// An optimiser's state for one parameter.
+struct Moments {
+  at::Tensor parameter, first, second;
+  int64_t steps = 0;
 };
 
 }  // namespace torchmem
@@ -38,4 +52,6 @@ struct tm_model {
   std::vector<torchmem::Weight> paged;
   std::vector<torchmem::Weight> parked;  // loose weights that are waiting on the host
   std::vector<tm_part> parts;
+  std::unordered_map<const c10::TensorImpl*, torchmem::Moments> moments;
+  bool uses_adam = false;
 };

@@ -19,13 +19,13 @@ constexpr bool kHasCuda = false;
 
 std::atomic<int> settings_version;
 
+}  // namespace
+
 Backend& backend(int device) {
   if (device < 0) return cpu_backend();
   if constexpr (kHasCuda) return cuda_backend(device);
   throw Error(TM_NO_DEVICE, "this libtorch was built without CUDA");
 }
-
-}  // namespace
 
 void apply_settings(tm_lane& lane) {
   c10::GradMode::set_enabled(false);  // on every call, because a model can switch it

@@ -17,12 +17,18 @@ namespace jit = torch::jit;
 
 // Visits nodes in program order, nested blocks included. `visit` may insert nodes before the one that it is given.
 template <class Visit>
+void for_each_node(jit::Block* block, const Visit& visit);
+
+template <class Visit>
+void for_each_node(jit::Node* node, const Visit& visit) {
+  visit(node);
+  for (jit::Block* inner : node->blocks()) for_each_node(inner, visit);
+  if (node->hasAttribute(jit::attr::Subgraph)) for_each_node(node->g(jit::attr::Subgraph)->block(), visit);
+}
+
+template <class Visit>
 void for_each_node(jit::Block* block, const Visit& visit) {
-  for (jit::Node* node : block->nodes()) {
-    visit(node);
-    for (jit::Block* inner : node->blocks()) for_each_node(inner, visit);
-    if (node->hasAttribute(jit::attr::Subgraph)) for_each_node(node->g(jit::attr::Subgraph)->block(), visit);
-  }
+  for (jit::Node* node : block->nodes()) for_each_node(node, visit);
 }
 
 // The position of the operator's parameter with this name.
@@ -62,6 +68,9 @@ Assigned assigned_attributes(const Graphs& graphs);
 
 // A method as one graph, with calls inlined and with attributes that cannot change folded in.
 std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& assigned);
+
+// The module that a node of a flat graph came from, such as "layer1.0.conv1".
+std::string module_path(const jit::Node* node);
 
 // Which of a flat graph's values are parts of the model, and where the graph reads them.
 class Flow {

@@ -3,20 +3,53 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/inline_fork_wait.h>
 #include <torch/csrc/jit/passes/inliner.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "script.h"
 
 namespace torchmem {
 namespace {
 
-bool has_inlinable_call(jit::Graph& graph) {
-  bool found = false;
+std::vector<jit::Node*> inlinable_calls(jit::Graph& graph) {
+  std::vector<jit::Node*> calls;
   for_each_node(graph.block(), [&](jit::Node* node) {
     const bool call = node->kind() == jit::prim::CallMethod || node->kind() == jit::prim::CallFunction;
-    found |= call && node->owningGraph() == &graph && jit::tryToGraphFunction(node) != nullptr;
+    if (call && node->owningGraph() == &graph && jit::tryToGraphFunction(node) != nullptr) calls.push_back(node);
   });
-  return found;
+  return calls;
+}
+
+// The module in which a call runs: its receiver, if that is a chain of attributes, or else the caller's.
+std::string callee_path(const jit::Node* call) {
+  const jit::Value* receiver = call->input(0);
+  if (call->kind() != jit::prim::CallMethod || !receiver->type()->is_module()) return module_path(call);
+  std::string path;
+  for (; receiver->node()->kind() == jit::prim::GetAttr; receiver = receiver->node()->input()) {
+    path = receiver->node()->s(jit::attr::name) + (path.empty() ? "" : ".") + path;
+  }
+  return receiver == call->owningGraph()->inputs()[0] ? path : module_path(call);
+}
+
+// libtorch's inliner forgets the calls that led to the one that it inlines, and names a module by its last attribute
+// alone. This one keeps the whole stack, and the module's path as the name of its innermost level.
+void inline_call(jit::Node* call) {
+  jit::GraphFunction* callee = jit::tryToGraphFunction(call);
+  std::string path = callee_path(call);
+  auto stack = c10::make_intrusive<jit::InlinedCallStack>(callee, call->sourceRange(), std::nullopt, path);
+  if (const auto outer = call->callstack()) {
+    const auto levels = (*outer)->vec();
+    for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+      stack = c10::make_intrusive<jit::InlinedCallStack>(stack, std::get<0>(*level), std::get<1>(*level));
+    }
+  }
+  const jit::WithInsertPoint here(call);
+  jit::Node* const before = call->prev();
+  const auto arguments = call->inputs().slice(call->kind() == jit::prim::CallFunction ? 1 : 0);
+  const auto results = jit::insertGraph(*call->owningGraph(), *callee->graph(), arguments);
+  for (jit::Node* added = before->next(); added != call; added = added->next()) {
+    for_each_node(added, [&](jit::Node* node) { node->setCallStack(stack); });
+  }
+  for (size_t i = 0; i < results.size(); i++) call->output(i)->replaceAllUsesWith(results[i]);
+  call->destroy();
 }
 
 Assigned::value_type attribute_of(const jit::Node* node) {
@@ -35,6 +68,12 @@ std::optional<c10::IValue> constant_argument(const jit::Node* node, std::string_
   return at ? jit::toIValue(node->input(*at)) : std::nullopt;
 }
 
+std::string module_path(const jit::Node* node) {
+  auto level = node->callstack();
+  while (level && (*level)->callee()) level = (*level)->callee();
+  return level ? (*level)->function_name() : "";
+}
+
 Assigned assigned_attributes(const Graphs& graphs) {
   Assigned assigned;
   for (const auto& graph : graphs) {
@@ -46,13 +85,11 @@ Assigned assigned_attributes(const Graphs& graphs) {
 }
 
 std::shared_ptr<jit::Graph> flatten(const jit::Method& method, const Assigned& assigned) {
-  // With optimisation on, inlining would optimise each callee, at every level. Off, it takes one level a pass.
-  const jit::GraphOptimizerEnabledGuard unoptimised(false);
   auto graph = method.graph()->copy();
   do {
-    jit::Inline(*graph);
+    std::ranges::for_each(inlinable_calls(*graph), inline_call);
     jit::InlineForkWait(graph);  // a forked task would run on another thread, outside the lane's stream
-  } while (has_inlinable_call(*graph));
+  } while (!inlinable_calls(*graph).empty());
 
   // Folding `self.training` removes the branches that update batch norm, which would pass for state.
   const Flow flow(*graph, method.owner()._ivalue());

@@ -195,9 +195,9 @@ TM_API(tm_model_load,
 // parameter is (name, type, has a default, is keyword only).
 TM_API(tm_model_describe, (tm_model * model, tm_result** out), (model, out))
 enum { TM_PARAMETER, TM_BUFFER, TM_ATTRIBUTE, TM_CONTAINED, TM_CONSTANT, TM_PACKED };
-// Gives [(name, module, kind, dtype, sizes, storage number, storage bytes, writable, paged)]; a TM_PACKED row ends
-// after its kind. Storages are numbered from 0 as they appear. It reads no weight. The model must not be running or
-// moving.
+// Gives [(name, module, kind, dtype, sizes, storage number, storage bytes, writable, paged, storage id, address, is on
+// a GPU)]; a TM_PACKED row ends after its kind. Storages are numbered from 0 as they appear. It reads no weight. The
+// model must not be running or moving.
 TM_API(tm_model_inspect, (tm_model * model, tm_result** out), (model, out))
 // Points the paged weights at the range that starts at `base`. It reads and writes no weight.
 TM_API(tm_model_bind, (tm_model * model, uint64_t base), (model, base))

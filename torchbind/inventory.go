@@ -5,10 +5,13 @@ import "C"
 
 import (
 	"cmp"
+	"errors"
+	"hash/maphash"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"weak"
 )
 
 // A TensorInfo describes a live tensor.
@@ -30,16 +33,103 @@ type TensorInfo struct {
 type inventory struct {
 	mu      sync.Mutex
 	tensors map[uint64]TensorInfo
+	models  []*listing
 }
 
 var lastID atomic.Uint64
 
 // Tensors lists the open DeviceTensors, oldest first, and then the weights and state of open Models and resident
-// PagedModels.
+// PagedModels. It waits for a model's running calls the first time that it lists it, and each time if it has state.
+// Gradients, optimiser state and what autograd has saved are out of Go's reach, and show only in [Stats] and a [Trace].
 func (d *Device) Tensors() ([]TensorInfo, error) {
 	d.inventory.mu.Lock()
-	defer d.inventory.mu.Unlock()
-	return slices.SortedFunc(maps.Values(d.inventory.tensors), func(a, b TensorInfo) int { return cmp.Compare(a.ID, b.ID) }), nil
+	all, models := slices.Collect(maps.Values(d.inventory.tensors)), slices.Clone(d.inventory.models)
+	d.inventory.mu.Unlock()
+	slices.SortFunc(all, func(a, b TensorInfo) int { return cmp.Compare(a.ID, b.ID) })
+	for i := range all {
+		all[i].Shape = slices.Clone(all[i].Shape)
+	}
+	for _, model := range models {
+		weights, err := model.current()
+		if err != nil && !errors.Is(err, ErrClosed) {
+			return nil, err
+		}
+		all = model.appendTensors(all, weights, d.IsCUDA())
+	}
+	return all, nil
+}
+
+// A listing is a model's entry in the inventory.
+type listing struct {
+	id       uint64
+	path     string
+	stateful bool
+	weights  func() ([]Weight, error)
+	resident atomic.Bool
+	fixed    atomic.Pointer[[]Weight] // those of a model without state, once they are known
+}
+
+func enlist[M any](model *M, p *program, path string, weights func(*M) ([]Weight, error)) {
+	pointer := weak.Make(model)
+	p.listing = &listing{id: lastID.Add(1), path: path, stateful: p.info.State != "", weights: func() ([]Weight, error) {
+		if model := pointer.Value(); model != nil {
+			return weights(model)
+		}
+		return nil, ErrClosed
+	}}
+	p.device.inventory.mu.Lock()
+	defer p.device.inventory.mu.Unlock()
+	p.device.inventory.models = append(p.device.inventory.models, p.listing)
+}
+
+func (v *inventory) delist(l *listing) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.models = slices.DeleteFunc(v.models, func(other *listing) bool { return other == l })
+}
+
+func (l *listing) current() ([]Weight, error) {
+	if !l.resident.Load() {
+		return nil, nil
+	}
+	if fixed := l.fixed.Load(); fixed != nil {
+		return *fixed, nil
+	}
+	weights, err := l.weights()
+	if err == nil && !l.stateful {
+		l.fixed.Store(&weights)
+	}
+	return weights, err
+}
+
+var idSeed = maphash.MakeSeed()
+
+func (l *listing) appendTensors(all []TensorInfo, weights []Weight, onGPU bool) []TensorInfo {
+	type identity struct {
+		model, storage, address uint64
+		name                    string
+	}
+	sizes := map[uint64]int64{}
+	for _, w := range weights {
+		if w.onGPU != onGPU {
+			continue // shape constants and packed weights stay on the host
+		}
+		info := TensorInfo{Name: w.Name, Model: l.path, DType: w.DType, Shape: make([]int, len(w.Shape)), Storage: w.storageID, Paged: w.Paged}
+		for i, size := range w.Shape {
+			info.Shape[i] = int(size)
+		}
+		if w.Kind == WeightPacked {
+			info.DType, info.Storage = string(WeightPacked), l.id // only their total is known
+		}
+		if !w.Paged {
+			info.Address = w.address
+		}
+		sizes[info.Storage] += w.Bytes
+		info.StorageBytes = sizes[info.Storage]
+		info.ID = maphash.Comparable(idSeed, identity{l.id, info.Storage, info.Address, w.Name})
+		all = append(all, info)
+	}
+	return all
 }
 
 func (d *Device) newTensor(handle *C.tm_tensor, dtype DType, shape []int) *DeviceTensor {

@@ -34,7 +34,10 @@ func (d *Device) Load(ctx context.Context, path string) (*Model, error) {
 		return nil, errors.Join(fmt.Errorf("loading %s: %w", path, err), p.free())
 	}
 	p.life = newLifetime("model " + path)
-	return &Model{*p, lane}, nil
+	m := &Model{*p, lane}
+	enlist(m, &m.program, path, func(m *Model) ([]Weight, error) { return m.Weights(context.Background()) })
+	m.listing.resident.Store(true)
+	return m, nil
 }
 
 // Info describes the model.

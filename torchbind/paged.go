@@ -74,6 +74,7 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 	}
 	m.fixed.Device = m.weights.size()
 	m.life = newLifetime("model " + file.Path())
+	enlist(m, &m.program, file.Path(), (*PagedModel).Weights)
 	return m, nil
 }
 
@@ -163,6 +164,7 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 		m.calls.Lock()
 		defer m.calls.Unlock()
 		m.resident = true
+		m.listing.resident.Store(true)
 		return nil
 	})
 }
@@ -199,6 +201,7 @@ func (m *PagedModel) unmap() error {
 		return nil
 	}
 	m.resident = false
+	m.listing.resident.Store(false)
 	defer m.device.addPaged(-m.fixed.Device)
 	return m.weights.empty()
 }

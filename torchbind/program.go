@@ -17,10 +17,11 @@ import (
 
 // A program is a parsed model: what Model and PagedModel have in common.
 type program struct {
-	life   *lifetime
-	device *Device
-	handle *C.tm_model
-	info   Info
+	life    *lifetime
+	device  *Device
+	handle  *C.tm_model
+	info    Info
+	listing *listing // nil until the load has succeeded
 }
 
 // A part is one storage of a freshly parsed model.
@@ -142,7 +143,10 @@ func (p *program) moveLoose(toDevice bool) (bytes int64, err error) {
 	return bytes, err
 }
 
-func (p *program) free() error { return check(C.tm_model_free(p.handle)) }
+func (p *program) free() error {
+	p.device.inventory.delist(p.listing)
+	return check(C.tm_model_free(p.handle))
+}
 
 // Usage describes the memory that one call took.
 type Usage struct {

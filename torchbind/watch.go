@@ -19,8 +19,9 @@ func levelOf(allocated, reserved, paged int64) Level {
 	return Level{allocated, allocated + paged, reserved + paged}
 }
 
-func (l *Level) raise(to Level) {
-	*l = Level{max(l.Allocated, to.Allocated), max(l.InUse, to.InUse), max(l.Held, to.Held)}
+// Max gives the larger of each count.
+func (l Level) Max(other Level) Level {
+	return Level{max(l.Allocated, other.Allocated), max(l.InUse, other.InUse), max(l.Held, other.Held)}
 }
 
 // A Watch follows the peak of a device's memory. It disturbs neither other watches nor the peaks in [Stats].
@@ -81,7 +82,7 @@ func (d *Device) takePeaks(goOn bool) (now Level, err error) {
 		return now, err
 	}
 	for _, w := range d.watches.open {
-		w.peak.raise(levelOf(int64(c.peak_allocated), int64(c.peak_reserved), paged))
+		w.peak = w.peak.Max(levelOf(int64(c.peak_allocated), int64(c.peak_reserved), paged))
 	}
 	return levelOf(int64(c.allocated), int64(c.reserved), paged), nil
 }

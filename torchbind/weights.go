@@ -39,6 +39,9 @@ type Weight struct {
 	Writable bool `json:"writable"`
 	// Paged means that eviction drops it and a swap-in brings it back. It is false for all weights of a [Model].
 	Paged bool `json:"paged"`
+
+	storageID, address uint64
+	onGPU              bool
 }
 
 // Weights lists the model's tensors, attributes first, once a running call has ended.
@@ -104,6 +107,7 @@ func parseWeights(rows []any, total int64) []Weight {
 			w.Shape = append(w.Shape, size.(int64))
 		}
 		w.Storage, w.Writable, w.Paged = int(row[5].(int64)), row[7].(bool), row[8].(bool)
+		w.storageID, w.address, w.onGPU = uint64(row[9].(int64)), uint64(row[10].(int64)), row[11].(bool)
 		if w.Storage == storages {
 			w.Bytes = row[6].(int64)
 			storages, total = storages+1, total-w.Bytes

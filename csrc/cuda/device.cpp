@@ -5,7 +5,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "gpu.h"
+#include "observer.h"
 
 // Declared here because its header needs those of cuBLAS, cuSPARSE and cuSOLVER, which many installs lack.
 namespace at::cuda {
@@ -23,7 +23,7 @@ cudaStream_t new_stream() {
 
 class Gpu final : public Backend {
  public:
-  explicit Gpu(int device) : device_(device) {
+  explicit Gpu(int device) : device_(device), observer_(device, recorder) {
     at::globalContext().lazyInitDevice(at::kCUDA);
     enter(device);
     check(cudaFree(nullptr));  // starts the context
@@ -42,14 +42,37 @@ class Gpu final : public Backend {
   }
 
   tm_stats stats() override {
-    const auto all = caching::getDeviceStats(device_);
+    const auto all = observer_.settle();
     const auto &allocated = all.allocated_bytes[0], &reserved = all.reserved_bytes[0];
     return {allocated.current,           allocated.peak,       reserved.current,    reserved.peak, pooled_,
             all.allocation[0].allocated, all.num_device_alloc, all.num_device_free, all.num_ooms};
   }
 
+  std::vector<Segment> segments() override {
+    std::vector<Segment> all;
+    for (const auto& s : caching::snapshot().segments) {
+      if (s.device != device_) continue;
+      all.push_back({s.address,
+                     reinterpret_cast<uint64_t>(s.stream),
+                     pool_number(s.owner_private_pool_id),
+                     static_cast<int64_t>(s.total_size),
+                     !s.is_large,
+                     s.is_expandable,
+                     {}});
+      for (const auto& b : s.blocks) {
+        all.back().blocks.push_back(
+            {static_cast<int64_t>(b.size), static_cast<int64_t>(b.requested_size), b.allocated});
+      }
+    }
+    return all;
+  }
+
   void reset_peak() override { caching::resetPeakStats(device_); }
-  void reset_accumulated() override { caching::resetAccumulatedStats(device_); }
+  void reset_accumulated() override {
+    observer_.settle();
+    caching::resetAccumulatedStats(device_);
+    observer_.settle();
+  }
 
   void set_cap(int64_t bytes) override {
     enter(device_);
@@ -94,9 +117,11 @@ class Gpu final : public Backend {
     if (action == Event::SEGMENT_ALLOC || action == Event::SEGMENT_MAP) pooled_ += in_pool;
     if (action == Event::SEGMENT_FREE || action == Event::SEGMENT_UNMAP) pooled_ -= in_pool;
     if (action == Event::OOM) refusals++;
+    observer_.observe(event);
   }
 
   const int device_;
+  Observer observer_;
   cudaDeviceProp properties_{};
   std::atomic<int64_t> pooled_ = 0;
 };

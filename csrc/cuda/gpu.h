@@ -23,6 +23,11 @@ cudaStream_t copy_stream(int device);
 // The unit in which the device maps memory, or 0 if it cannot.
 size_t page_bytes(int device);
 
+// Tells from the native stack whether this allocation is a library's workspace or scratch. See Note [Workspaces].
+int16_t library_purpose(int16_t otherwise);
+
+inline uint64_t pool_number(c10::MempoolId_t id) { return id.first + id.second; }  // one of the two is 0
+
 // The memory in which a lane's graphs keep their activations. It goes back to the allocator with the last of them.
 struct GraphPool {
   ~GraphPool() { caching::releasePool(device, id); }
