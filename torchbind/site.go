@@ -102,7 +102,7 @@ func parseFrames(levels []any) []Frame {
 }
 
 var (
-	tracedLine = regexp.MustCompile(`(?m)^(.+)\((\d+)\): (.*)$`)
+	tracedLine = regexp.MustCompile(`(?m)^(.+)\((\d+)\): (\S*)`)
 	// dispatchFunctions lie between each module and the next.
 	dispatchFunctions = map[string]bool{"_slow_forward": true, "_call_impl": true, "_wrapped_call_impl": true}
 )
