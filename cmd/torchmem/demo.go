@@ -114,5 +114,6 @@ func (a *app) printDemo(r served) {
 	a.table(2, table.Row{"model", "now in", "MiB", "calls", "replays", "swap-ins", "evictions"}, rows)
 	a.printf("\nAt most %s MiB was in use. A call took %.2f ms with its swap-in, and was within %.1g of PyTorch's result.\n\n",
 		mib(r.PeakUsed), r.Millis, r.MaxError)
-	a.printReport(r.Report)
+	a.printStages(r.Report)
+	a.printSites("What the model's code held at the peak", r.Report.PeakSites)
 }

@@ -1,57 +1,67 @@
 package main
 
 import (
-	"github.com/dustin/go-humanize"
-	"github.com/jedib0t/go-pretty/v6/table"
+	"errors"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/torchmem/torchmem/manager/report"
 )
 
 func (a *app) reportCommand() *cobra.Command {
-	var call callFlags
+	var (
+		call       callFlags
+		options    report.Options
+		limit      size
+		iterations count
+	)
 	calls := count(3)
 	cmd := &cobra.Command{
 		Use:   "report MODEL --input SPEC...",
-		Short: "Measure a model's memory at each stage, from start to release",
-		Long: `Measure a model's memory at each stage, from the start of the process to the release of all it took.
+		Short: "Account for a model's memory at each stage, and name the lines behind its peak and its leaks",
+		Long: `Account for a model's memory at each stage, from the start of the process to the release of all it
+took, and name the lines of Python behind its peak and its leaks.
 
   allocated  live tensors and library workspaces, when the stage ended
   peak       the most that was allocated during the stage
   reserved   held by libtorch's allocator, cached blocks included
   process    the driver's figure for the process on a GPU; resident memory on the CPU
 
-` + inputHelp,
-		Example: "  torchmem report vgg19.pt --input 1x3x224x224 --device cuda",
-		Args:    operands("MODEL"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			arguments, err := call.arguments()
-			if err != nil {
-				return err
-			}
-			if _, err := a.start(cmd.Context()); err != nil {
-				return err
-			}
-			r, err := report.Run(cmd.Context(), report.Options{
-				Device: a.device, Path: args[0], Method: call.method, Calls: int(calls), Arguments: arguments,
-			})
-			if err != nil {
-				return err
-			}
-			return a.print(r, func() { a.printReport(r) })
-		},
-	}
-	call.add(cmd.Flags())
-	cmd.Flags().Var(&calls, "calls", "how many calls to make")
-	return cmd
-}
+If the model runs out of memory, the report is still printed, and the exit status is 1.
 
-func (a *app) printReport(r *report.Report) {
-	a.printf("%s on %s (%s), libtorch %s\nWeights: %s MiB (%s bytes)\n\n",
-		r.Model, r.Device, r.Product, r.Libtorch, mib(r.WeightsBytes), humanize.Comma(r.WeightsBytes))
-	var rows []table.Row
-	for _, s := range r.Stages {
-		rows = append(rows, table.Row{s.Name, mib(s.Allocated), mib(s.Peak), mib(s.Reserved), mibIfKnown(s.Process)})
+` + inputHelp,
+		Example: `  torchmem report vgg19.pt --input 1x3x224x224
+  torchmem report vgg19.pt --input 64x3x224x224 --cap 2GiB
+  torchmem report vgg19.pt --input 8x3x224x224 --iterations 100 --what-if all`,
+		Args: operands("MODEL"),
 	}
-	a.table(1, table.Row{"stage (MiB)", "allocated", "peak", "reserved", "process"}, rows)
+	flags := cmd.Flags()
+	call.add(flags)
+	flags.Var(&calls, "calls", "how many calls to make, each a stage")
+	flags.Var(&iterations, "iterations", "make this many more calls, and tell a leak from warm-up")
+	flags.Var(&limit, "cap", "limit the allocator, or be the manager's budget, and say who ran out")
+	flags.BoolVar(&options.Managed, "managed", false, "run through the manager, with paged weights and CUDA graphs")
+	flags.StringSliceVar(&options.WhatIfs, "what-if", nil, "also try these `names`: "+strings.Join(report.WhatIfNames(), ", "))
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if options.Arguments, err = call.arguments(); err != nil {
+			return err
+		}
+		if _, err := a.start(cmd.Context()); err != nil {
+			return err
+		}
+		options.Device, options.Path, options.Method = a.device, args[0], call.method
+		options.Calls, options.Iterations, options.Cap = int(calls), int(iterations), int64(limit)
+		r, err := report.Run(cmd.Context(), options)
+		if err != nil {
+			return err
+		}
+		err = a.print(r, func() { a.printReport(r) })
+		if r.OutOfMemory != nil {
+			err = errors.Join(err, errors.New(printable(r.OutOfMemory.String())))
+		}
+		return err
+	}
+	return cmd
 }

@@ -91,3 +91,24 @@ func Process(uuid string) (int64, error) {
 	}
 	return NewGPU(uuid).Process()
 }
+
+// FreeByUUID gives the free bytes of each GPU that NVML can read. It needs no CUDA context.
+func FreeByUUID() map[string]int64 {
+	library, err := systemLibrary()
+	if err != nil {
+		return nil
+	}
+	free := map[string]int64{}
+	count, _ := library.DeviceGetCount()
+	for index := range count {
+		device, status := library.DeviceGetHandleByIndex(index)
+		if status != nvml.SUCCESS {
+			continue
+		}
+		uuid, _ := device.GetUUID()
+		if bytes, err := NewGPU(uuid).Free(); err == nil {
+			free[uuid] = bytes
+		}
+	}
+	return free
+}

@@ -1,7 +1,9 @@
-// Package report follows one model from the start of the process to the release of its memory, and measures each stage.
+// Package report follows one model from the start of the process to the release of its memory. It accounts for the
+// process's memory at each stage, names the lines of Python behind the peak and behind any leak, and says what to do.
 //
-// It uses the plain path, on which weights and activations lie in libtorch's allocator as they do in PyTorch. The
-// figures cover the whole process, so nothing else should use the device meanwhile.
+// On the plain path, weights and activations lie in libtorch's allocator as they do in PyTorch. On the managed path,
+// a manager holds the weights in its pages and replays graphs. The figures cover the whole process, so nothing else in
+// it should use the device meanwhile.
 package report
 
 import (
@@ -10,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/torchmem/torchmem/internal/sysmem"
 	"github.com/torchmem/torchmem/torchbind"
 )
 
@@ -19,64 +20,114 @@ type Options struct {
 	Device string
 	Path   string
 	Method string // the default is forward
-	Calls  int    // the default is 3, which takes the profiling executor to its optimised code
+	Calls  int    // each is a stage; the default is 3, which takes the profiling executor to its optimised code
 	// Arguments gives the method's arguments, once its schema is known.
 	Arguments func(torchbind.Method) ([]any, error)
+
+	Managed bool
+	// Cap limits the allocator's reserved bytes, or is the manager's budget. Zero is no limit.
+	Cap int64
+	// Iterations is how many more calls to make in search of growth.
+	Iterations int
+	// WhatIfs are some of [WhatIfNames].
+	WhatIfs []string
 }
+
+// settledCalls take the profiling executor to its optimised code, and the manager to a replayed graph.
+const settledCalls = 3
 
 // A run is the state that the stages share.
 type run struct {
 	Options
 	report  Report
 	device  *torchbind.Device
-	model   *torchbind.Model
-	inputs  []any
-	outputs any
+	subject subject
+	trace   *torchbind.Trace
+	ledger  ledger
+	driver  driver
+	history history
+
+	arguments []any // on the host
+	inputs    []any // as the subject takes them
+	outputs   []any
+	stats     torchbind.Stats // at the end of the latest stage
+	roundest  torchbind.Block // the weight that rounding enlarged most
+	recording bool            // events still go into the report's Raw
+	working   int             // the stage of the last call
 }
 
+// A step is the work of one stage.
 type step struct {
-	name string
-	do   func(context.Context) error
+	name  string
+	do    func(context.Context) error
+	loads bool // it may be the first to use a kernel or a library
 }
 
-// Run goes through the stages start, context, load, inputs, each call, outputs freed, emptyCache, unload and release.
-func Run(ctx context.Context, options Options) (*Report, error) {
-	if options.Calls < 0 {
-		return nil, fmt.Errorf("%w: the number of calls is negative", torchbind.ErrArgument)
+// Run goes through the stages start, context, load, inputs, each call, any iterations, outputs freed, emptyCache, any
+// what-ifs, unload and release. Running out of memory is no error: the report then has [Report.OutOfMemory], and goes
+// on from that stage to the release.
+func Run(ctx context.Context, options Options) (_ *Report, err error) {
+	if options.Calls < 0 || options.Iterations < 0 || options.Cap < 0 {
+		return nil, fmt.Errorf("%w: Calls, Iterations and Cap cannot be negative", torchbind.ErrArgument)
 	}
-	options.Method, options.Calls = cmp.Or(options.Method, "forward"), cmp.Or(options.Calls, 3)
-	r := &run{Options: options, report: Report{Version: Version, Model: options.Path}}
-	defer func() { _ = r.unload(ctx) }()
+	if err := checkWhatIfs(options.WhatIfs); err != nil {
+		return nil, err
+	}
+	options.Method, options.Calls = cmp.Or(options.Method, "forward"), cmp.Or(options.Calls, settledCalls)
+	r := &run{Options: options, ledger: newLedger(), recording: true}
+	r.report = Report{Version: Version, Model: r.Path, Managed: r.Managed}
+	defer func() { err = errors.Join(err, r.close(context.WithoutCancel(ctx))) }()
 
-	steps := []step{{"start", r.start}, {"context", r.open}, {"load", r.load}, {"inputs", r.upload}}
-	for i := range r.Calls {
-		steps = append(steps, step{fmt.Sprintf("call %d", i+1), r.call})
+	if err := r.work(ctx); err != nil {
+		return nil, err
 	}
-	steps = append(steps, step{"outputs freed", r.freeOutputs}, step{"emptyCache", r.emptyCache},
-		step{"unload", r.unload}, step{"release", r.release})
-	for _, s := range steps {
-		if err := s.do(ctx); err != nil {
-			return nil, fmt.Errorf("%s: %w", s.name, err)
-		}
-		if err := r.measure(s.name); err != nil {
-			return nil, err
-		}
+	if err := r.windDown(ctx); err != nil {
+		return nil, err
 	}
+	r.report.Timeline, r.report.Findings = r.ledger.timeline.points, r.findings()
 	return &r.report, nil
 }
 
-func (r *run) measure(name string) error {
-	if r.device == nil {
-		r.report.Stages = append(r.report.Stages, Stage{Name: name, Process: new(int64)}) // no context, so no GPU memory
-		return nil
+// work runs the stages that take memory.
+func (r *run) work(ctx context.Context) error {
+	steps := []step{{"start", r.start, false}, {"context", r.open, false}, {"load", r.load, true}, {"inputs", r.upload, true}}
+	for i := range r.Calls {
+		steps = append(steps, step{fmt.Sprintf("call %d", i+1), r.nextCall, true})
 	}
-	stats, err := r.device.Stats()
-	stage := Stage{Name: name, Allocated: stats.Allocated, Peak: stats.PeakAllocated, Reserved: stats.Reserved}
-	if bytes, err := sysmem.Process(r.device.UUID()); err == nil {
-		stage.Process = &bytes
+	if r.Iterations > 0 {
+		steps = append(steps, step{"iterations", r.iterate, r.Calls < settledCalls})
 	}
-	r.report.Stages = append(r.report.Stages, stage)
-	return errors.Join(err, r.device.ResetPeakStats())
+	for _, s := range steps {
+		err := r.stage(ctx, s)
+		if refusal := r.ledger.refusal; errors.Is(err, torchbind.ErrOutOfMemory) && refusal != nil {
+			refusal.Stage, refusal.CapBytes = s.name, r.Cap
+			r.report.OutOfMemory = refusal
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	r.working, r.recording = len(r.report.Stages)-1, false
+	peak := r.ledger.takePeak()
+	r.report.PeakBytes, r.report.PeakStage = peak.bytes, r.report.Stages[peak.stage].Name
+	r.report.PeakSites, r.report.PeakRest = peak.code, peak.rest
+	return nil
+}
+
+// stage runs a step, and measures the stage even if the step failed.
+func (r *run) stage(ctx context.Context, s step) error {
+	r.ledger.refusal = nil
+	err := ctx.Err()
+	if err == nil {
+		err = s.do(ctx)
+	}
+	if failure := r.measure(s); failure != nil {
+		err = failure
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	return nil
 }
 
 func (r *run) start(ctx context.Context) error {
@@ -87,71 +138,93 @@ func (r *run) start(ctx context.Context) error {
 	return err
 }
 
-func (r *run) open(context.Context) (err error) {
-	if r.device, err = torchbind.OpenDevice(r.Device); err != nil {
-		return err
-	}
-	r.report.Device, r.report.Product = r.device.String(), r.device.Product()
-	return r.device.ResetPeakStats()
-}
-
-func (r *run) load(ctx context.Context) (err error) {
-	if r.model, err = r.device.Load(ctx, r.Path); err == nil {
-		r.report.WeightsBytes = r.model.Info().WeightsBytes
-	}
-	return err
-}
-
-func (r *run) upload(ctx context.Context) error {
-	method, err := r.model.Info().Method(r.Method)
-	if err != nil || r.Arguments == nil {
-		return err
-	}
-	arguments, err := r.Arguments(method)
-	for _, argument := range arguments {
-		keyword, named := argument.(torchbind.Keyword)
-		if named {
-			argument = keyword.Value
-		}
-		if tensor, ok := argument.(*torchbind.Tensor); ok && err == nil {
-			argument, err = r.device.Upload(ctx, tensor)
-		}
-		if named {
-			argument = torchbind.Named(keyword.Name, argument)
-		}
-		r.inputs = append(r.inputs, argument)
-	}
-	return err
-}
-
-func (r *run) call(ctx context.Context) (err error) {
-	_ = r.freeOutputs(ctx)
-	r.outputs, err = r.model.CallOnDevice(ctx, r.Method, r.inputs...)
-	return err
-}
-
-func (r *run) freeOutputs(context.Context) error {
-	torchbind.CloseAll(r.outputs)
-	r.outputs = nil
-	return nil
-}
-
-func (r *run) emptyCache(context.Context) error { return r.device.EmptyCache() }
-
-func (r *run) unload(ctx context.Context) error {
-	_ = r.freeOutputs(ctx)
-	for _, input := range r.inputs {
-		if keyword, ok := input.(torchbind.Keyword); ok {
-			input = keyword.Value
-		}
-		torchbind.CloseAll(input)
-	}
-	if r.model == nil {
+func (r *run) open(context.Context) error {
+	if r.device != nil {
 		return nil
 	}
-	return r.model.Close()
+	device, err := r.driver.open(r.Device)
+	if err != nil {
+		return err
+	}
+	if r.trace, err = device.StartTrace(torchbind.TraceOptions{Sites: true, Capacity: maxEvents}); err != nil {
+		return err
+	}
+	r.device, r.report.Device, r.report.Product = device, device.String(), device.Product()
+	if r.subject = (&plain{device: device, limit: r.Cap}); r.Managed {
+		r.subject = &managed{device: device, budget: r.Cap}
+	}
+	stats, err := device.Stats()
+	r.ledger.inherit(stats)
+	return errors.Join(err, device.ResetPeakStats())
 }
 
-func (r *run) release(context.Context) error {
-	return errors.Join(r.device.ReleaseWorkspaces(), r.device.EmptyCache())
+func (r *run) load(ctx context.Context) error {
+	info, err := r.subject.load(ctx, r.Path)
+	if err != nil {
+		return err
+	}
+	r.report.WeightsBytes = info.WeightsBytes
+	method, err := info.Method(r.Method)
+	if err == nil && r.Arguments != nil {
+		r.arguments, err = r.Arguments(method)
+	}
+	return err
+}
+
+func (r *run) upload(ctx context.Context) (err error) {
+	r.inputs, err = r.subject.place(ctx, r.arguments)
+	return err
+}
+
+// call adds to the outputs that are held.
+func (r *run) call(ctx context.Context, inputs []any) error {
+	output, err := r.subject.call(ctx, r.Method, inputs)
+	r.hold(output)
+	return err
+}
+
+// outputName tells results from other tensors on the device.
+const outputName = "output"
+
+func (r *run) hold(output any) {
+	torchbind.NameAll(outputName, output)
+	r.outputs = append(r.outputs, output)
+}
+
+func (r *run) freeOutputs() {
+	torchbind.CloseAll(r.outputs)
+	r.outputs = nil
+}
+
+// endCall frees the latest call's outputs, and notes what it left behind.
+func (r *run) endCall() error {
+	if r.outputs == nil {
+		r.ledger.takePeak() // that of the load, which no line of the model is behind
+		return nil
+	}
+	r.freeOutputs()
+	err := r.follow()
+	r.history.observe(r.ledger.bySite(), r.ledger.allocated, r.ledger.reserved)
+	return err
+}
+
+func (r *run) nextCall(ctx context.Context) error {
+	if err := r.endCall(); err != nil {
+		return err
+	}
+	return r.call(ctx, r.inputs)
+}
+
+func (r *run) iterate(ctx context.Context) error {
+	r.recording = false
+	for range r.Iterations {
+		if err := r.nextCall(ctx); err != nil {
+			return err
+		}
+		if err := r.follow(); err != nil {
+			return err
+		}
+		r.report.Growth.Iterations++
+	}
+	return nil
 }

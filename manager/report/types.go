@@ -1,6 +1,18 @@
 package report
 
-import "github.com/torchmem/torchmem/torchbind"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/torchmem/torchmem/torchbind"
+)
 
 // Version is that of the JSON. It rises when a key is removed or changes its meaning, not when one is added.
 const Version = 1
@@ -17,10 +29,12 @@ type Report struct {
 
 	Stages []Stage `json:"stages"`
 
-	// PeakBytes is the most that was allocated at once, which happened in PeakStage. PeakSites held it, largest first.
+	// PeakBytes is the most that was in use at once during the calls, what-ifs aside: allocated bytes and paged weights.
+	// PeakSites is the part that the model's code took, largest first. PeakRest is the rest, such as weights and inputs.
 	PeakBytes int64  `json:"peak_bytes"`
 	PeakStage string `json:"peak_stage"`
 	PeakSites []Site `json:"peak_sites"`
+	PeakRest  []Site `json:"peak_rest"`
 
 	OutOfMemory *OutOfMemory `json:"out_of_memory,omitempty"`
 	Growth      Growth       `json:"growth"`
@@ -90,7 +104,7 @@ func (a Account) Total() (bytes int64) {
 }
 
 // A Site is a place that allocated memory. File and Line are empty for memory that no model code asked for, such as
-// weights and inputs.
+// weights and inputs. Bytes are as asked for, before rounding.
 type Site struct {
 	File     string `json:"file"`
 	Line     int    `json:"line"`
@@ -126,12 +140,14 @@ type Growth struct {
 	Sites        []Site `json:"sites"`
 	// EveryCalls is the mean number of calls from one rise to the next: 1 for a steady leak.
 	EveryCalls int `json:"every_calls,omitempty"`
+	// Rises counts the calls that raised the largest site. With only one, the leak may be a late start instead.
+	Rises int `json:"rises,omitempty"`
 	// WarmUpBytes were taken during the first WarmUpCalls calls, and then no more.
 	WarmUpBytes int64 `json:"warm_up_bytes"`
 	WarmUpCalls int   `json:"warm_up_calls"`
-	// CacheBytes is the rise of the allocator's free blocks.
+	// CacheBytes is the rise of the allocator's free blocks since the first call.
 	CacheBytes int64 `json:"cache_bytes"`
-	// Allocated is the memory held after each call, with its results freed.
+	// Allocated is the memory held after each call since the load, with its results freed. It ends at [MaxPoints].
 	Allocated []int64 `json:"allocated_bytes,omitempty"`
 }
 
@@ -141,8 +157,9 @@ type WhatIf struct {
 	Peak      int64  `json:"peak_bytes"`
 	ExtraPeak int64  `json:"extra_peak_bytes"`
 	ExtraHeld int64  `json:"extra_held_bytes"`
-	// ExtraReserved counts from an emptied cache, for both.
+	// ExtraReserved compares the peaks of reserved bytes, each from an emptied cache.
 	ExtraReserved int64  `json:"extra_reserved_bytes"`
+	Sites         []Site `json:"sites,omitempty"`   // the largest at its peak
 	Skipped       string `json:"skipped,omitempty"` // why it could not be tried
 }
 

@@ -1,0 +1,152 @@
+package report
+
+import (
+	"context"
+	"errors"
+
+	"github.com/torchmem/torchmem/manager"
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// A subject is the model on one of the two paths. Unloading and clearing may be repeated, and loading may follow them.
+type subject interface {
+	load(ctx context.Context, path string) (torchbind.Info, error)
+	// place readies arguments for call. Free them with closeInputs, even after an error.
+	place(ctx context.Context, arguments []any) ([]any, error)
+	call(ctx context.Context, method string, inputs []any) (any, error)
+	unload(ctx context.Context) error
+	// clear frees what outlives the model, and lifts the limit.
+	clear() error
+}
+
+type plain struct {
+	device *torchbind.Device
+	limit  int64
+	model  *torchbind.Model
+}
+
+func (p *plain) load(ctx context.Context, path string) (_ torchbind.Info, err error) {
+	if p.limit > 0 {
+		err = p.device.SetMemoryCap(p.limit)
+	}
+	if err == nil {
+		p.model, err = p.device.Load(ctx, path)
+	}
+	if err != nil {
+		return torchbind.Info{}, err
+	}
+	return p.model.Info(), nil
+}
+
+func (p *plain) place(ctx context.Context, arguments []any) ([]any, error) {
+	return mapTensors(arguments, func(t *torchbind.Tensor) (any, error) { return p.device.Upload(ctx, t) })
+}
+
+func (p *plain) call(ctx context.Context, method string, inputs []any) (any, error) {
+	return p.model.CallOnDevice(ctx, method, inputs...)
+}
+
+func (p *plain) unload(context.Context) error {
+	if p.model == nil {
+		return nil
+	}
+	return p.model.Close()
+}
+
+func (p *plain) clear() error {
+	if p.limit > 0 {
+		if err := p.device.SetMemoryCap(torchbind.NoCap); err != nil {
+			return err
+		}
+	}
+	return p.device.ReleaseWorkspaces()
+}
+
+// managed takes its inputs from the host, and gives its outputs there.
+type managed struct {
+	device     *torchbind.Device
+	budget     int64
+	manager    *manager.Manager
+	registered bool
+}
+
+const managedName = "model"
+
+func (m *managed) load(ctx context.Context, path string) (_ torchbind.Info, err error) {
+	if m.manager, err = manager.New(manager.Config{Device: m.device.String(), Budget: m.budget}); err != nil {
+		return torchbind.Info{}, err
+	}
+	err = m.manager.Register(ctx, managedName, path)
+	if m.registered = err == nil; m.registered {
+		err = m.manager.Prefetch(ctx, managedName)
+	}
+	model, _ := m.manager.Stats().Model(managedName)
+	return model.Info, err
+}
+
+func (m *managed) place(_ context.Context, arguments []any) ([]any, error) { return arguments, nil }
+
+func (m *managed) call(ctx context.Context, method string, inputs []any) (any, error) {
+	return m.manager.InferMethod(ctx, managedName, method, inputs...)
+}
+
+func (m *managed) unload(ctx context.Context) error {
+	if !m.registered {
+		return nil
+	}
+	m.registered = false
+	return m.manager.Unregister(ctx, managedName)
+}
+
+func (m *managed) clear() error {
+	if m.manager == nil {
+		return nil
+	}
+	return m.manager.Close()
+}
+
+// mapTensors copies arguments, with each tensor changed. One that could not be changed is nil.
+func mapTensors(arguments []any, change func(*torchbind.Tensor) (any, error)) (_ []any, err error) {
+	var visit func(any) any
+	each := func(items []any) []any {
+		changed := make([]any, len(items))
+		for i, item := range items {
+			changed[i] = visit(item)
+		}
+		return changed
+	}
+	visit = func(value any) any {
+		switch v := value.(type) {
+		case *torchbind.Tensor:
+			changed, failure := change(v)
+			if err = errors.Join(err, failure); failure != nil {
+				return nil
+			}
+			return changed
+		case torchbind.Keyword:
+			return torchbind.Named(v.Name, visit(v.Value))
+		case []any:
+			return each(v)
+		case torchbind.Tuple:
+			return torchbind.Tuple(each(v))
+		case torchbind.Dict:
+			changed := make(torchbind.Dict, len(v))
+			for i, entry := range v {
+				changed[i] = torchbind.Entry{Key: entry.Key, Value: visit(entry.Value)}
+			}
+			return changed
+		}
+		return value
+	}
+	changed := each(arguments)
+	return changed, err
+}
+
+func closeInputs(inputs []any) {
+	for _, input := range inputs {
+		if keyword, ok := input.(torchbind.Keyword); ok {
+			input = keyword.Value
+		}
+		torchbind.CloseAll(input)
+	}
+}
