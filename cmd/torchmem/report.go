@@ -12,6 +12,7 @@ import (
 func (a *app) reportCommand() *cobra.Command {
 	var (
 		call       callFlags
+		formats    formatFlags
 		options    report.Options
 		limit      size
 		iterations count
@@ -38,6 +39,7 @@ If the model runs out of memory, the report is still printed, and the exit statu
 	}
 	flags := cmd.Flags()
 	call.add(flags)
+	formats.add(flags)
 	flags.Var(&calls, "calls", "how many calls to make, each a stage")
 	flags.Var(&iterations, "iterations", "make this many more calls, and tell a leak from warm-up")
 	flags.Var(&limit, "cap", "limit the allocator, or be the manager's budget, and say who ran out")
@@ -46,6 +48,9 @@ If the model runs out of memory, the report is still printed, and the exit statu
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if options.Arguments, err = call.arguments(); err != nil {
+			return err
+		}
+		if err := formats.check(args[0]); err != nil {
 			return err
 		}
 		if _, err := a.start(cmd.Context()); err != nil {
@@ -57,7 +62,7 @@ If the model runs out of memory, the report is still printed, and the exit statu
 		if err != nil {
 			return err
 		}
-		err = a.print(r, func() { a.printReport(r) })
+		err = errors.Join(a.print(r, func() { a.printReport(r) }), formats.write(r))
 		if r.OutOfMemory != nil {
 			err = errors.Join(err, errors.New(printable(r.OutOfMemory.String())))
 		}

@@ -12,8 +12,8 @@ import (
 const (
 	// maxEvents is the most that one call may cause. The trace's buffer grows only as far as it must.
 	maxEvents = 1 << 23
-	// maxRawEvents ends [Report.Raw] with the stage that passes it.
-	maxRawEvents = 1 << 18
+	// maxKeptEvents ends [Report.Events] with the stage that passes it.
+	maxKeptEvents = 1 << 18
 )
 
 // follow brings the ledger up to date.
@@ -35,7 +35,7 @@ func (r *run) follow() error {
 		}
 	}
 	if r.recording {
-		r.report.Raw.Events = append(r.report.Raw.Events, events...)
+		r.report.Events = append(r.report.Events, events...)
 	}
 	r.ledger.replay(events, outputs)
 	return nil
@@ -56,10 +56,7 @@ func (r *run) measure(s step) (err error) {
 	if err := errors.Join(statsErr, segmentsErr); err != nil {
 		return err
 	}
-	if r.recording {
-		r.report.Raw.Segments, r.recording = segments, len(r.report.Raw.Events) < maxRawEvents
-	}
-	r.stats = stats
+	r.stats, r.recording = stats, r.recording && len(r.report.Events) < maxKeptEvents
 	r.ledger.setPaged(stats.Paged, r.report.WeightsBytes)
 	inside := r.divide(segments)
 	outside, err := r.driver.account(stats, segments, s.loads)

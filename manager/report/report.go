@@ -52,7 +52,7 @@ type run struct {
 	outputs   []any
 	stats     torchbind.Stats // at the end of the latest stage
 	roundest  torchbind.Block // the weight that rounding enlarged most
-	recording bool            // events still go into the report's Raw
+	recording bool            // events still go into the report
 	working   int             // the stage of the last call
 }
 

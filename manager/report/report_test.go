@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,4 +49,76 @@ func TestAFailedStageIsNamedAndLeavesNothing(t *testing.T) {
 		Arguments: func(torchbind.Method) ([]any, error) { return []any{torchbind.FromSlice([]float32{1})}, nil }})
 	require.ErrorContains(t, err, "call 1: ")
 	fixture.RequireReleased(t, fixture.CPU(t))
+}
+
+func stagesByName(r *report.Report) map[string]report.Stage {
+	at := map[string]report.Stage{}
+	for _, stage := range r.Stages {
+		at[stage.Name] = stage
+	}
+	return at
+}
+
+func TestEachRowAndEachReleaseIsMeasured(t *testing.T) {
+	onEachPath(t, func(t *testing.T, device *torchbind.Device, managed bool) {
+		const batch, width = 64, 2048
+		const tensor = 4 * batch * width
+		model := fixture.Synthetic(t, fixture.Spec{Layers: 4, Width: width})
+		r, err := report.Run(t.Context(), report.Options{Device: device.String(), Path: model.Path, Managed: managed,
+			Arguments: func(torchbind.Method) ([]any, error) { return []any{model.Input(batch, 1)}, nil }})
+		require.NoError(t, err)
+		require.True(t, r.RunsAgain)
+		at := stagesByName(r)
+		called := at["call 3"].Account
+		require.Equal(t, model.Bytes, called[report.Weights])
+		require.Zero(t, called[report.Activations])
+		require.Equal(t, device.IsCUDA(), called[report.Workspaces] > 0)
+		require.Equal(t, device.IsCUDA() && managed, called[report.Graphs] > 0)
+		require.Equal(t, device.IsCUDA() && managed, at["call 3"].Pinned >= model.Bytes)
+		if !managed {
+			require.Subset(t, called, report.Account{report.Inputs: tensor, report.Outputs: tensor})
+			require.Equal(t, report.Release{Step: "free tensors", Allocated: tensor, Process: r.Release[0].Process}, r.Release[0])
+		}
+		// The remainder is the check on the other rows: were one missing or counted twice, it would jump with the load.
+		require.InDelta(t, at["context"].Account[report.Unattributed], at["load"].Account[report.Unattributed], float64(model.Bytes/4))
+
+		var returned int64
+		for _, step := range r.Release[:len(r.Release)-1] {
+			returned += step.Reserved
+		}
+		require.Zero(t, r.Timeline[len(r.Timeline)-1].Reserved)
+		require.GreaterOrEqual(t, returned, model.Bytes)
+		require.Equal(t, "process exit", r.Release[len(r.Release)-1].Step)
+		fixture.RequireNothingHeld(t, device)
+	})
+}
+
+func TestALargeEmbeddingIsExplained(t *testing.T) {
+	path := filepath.Join(filepath.Dir(fixture.Benchmarks(t)[0].Path), "text_lstm.pt")
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		r, err := report.Run(t.Context(), report.Options{Device: device.String(), Path: path, Iterations: 5,
+			Arguments: func(torchbind.Method) ([]any, error) {
+				return []any{torchbind.FromSlice(make([]int64, 128), 1, 128)}, nil
+			}})
+		require.NoError(t, err)
+		block := int64(416 << 20) // 256 MiB and five eighths
+		if device.IsCUDA() {
+			block = 404 << 20
+		}
+		rounding := finding(t, r, "rounding")
+		require.Equal(t, block-352504*300*4, rounding.Bytes)
+		require.Contains(t, rounding.Text, "A tensor of 403.4 MiB")
+		require.Zero(t, r.Growth.BytesPerCall)
+	})
+}
+
+func TestBadOptionsAreNamed(t *testing.T) {
+	for want, options := range map[string]report.Options{
+		`no what-if "gradient"; choose from gradients`: {WhatIfs: []string{"gradient"}},
+		"cannot be negative":                           {Iterations: -1},
+	} {
+		_, err := report.Run(t.Context(), options)
+		require.ErrorIs(t, err, torchbind.ErrArgument)
+		require.ErrorContains(t, err, want)
+	}
 }

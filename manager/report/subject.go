@@ -2,8 +2,8 @@ package report
 
 import (
 	"context"
-	"errors"
 
+	"github.com/torchmem/torchmem/internal/inputspec"
 	"github.com/torchmem/torchmem/manager"
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -39,7 +39,8 @@ func (p *plain) load(ctx context.Context, path string) (_ torchbind.Info, err er
 }
 
 func (p *plain) place(ctx context.Context, arguments []any) ([]any, error) {
-	return mapTensors(arguments, func(t *torchbind.Tensor) (any, error) { return p.device.Upload(ctx, t) })
+	inputs, err := inputspec.MapTensors(arguments, func(t *torchbind.Tensor) (any, error) { return p.device.Upload(ctx, t) })
+	return inputs.([]any), err
 }
 
 func (p *plain) call(ctx context.Context, method string, inputs []any) (any, error) {
@@ -103,43 +104,6 @@ func (m *managed) clear() error {
 		return nil
 	}
 	return m.manager.Close()
-}
-
-// mapTensors copies arguments, with each tensor changed. One that could not be changed is nil.
-func mapTensors(arguments []any, change func(*torchbind.Tensor) (any, error)) (_ []any, err error) {
-	var visit func(any) any
-	each := func(items []any) []any {
-		changed := make([]any, len(items))
-		for i, item := range items {
-			changed[i] = visit(item)
-		}
-		return changed
-	}
-	visit = func(value any) any {
-		switch v := value.(type) {
-		case *torchbind.Tensor:
-			changed, failure := change(v)
-			if err = errors.Join(err, failure); failure != nil {
-				return nil
-			}
-			return changed
-		case torchbind.Keyword:
-			return torchbind.Named(v.Name, visit(v.Value))
-		case []any:
-			return each(v)
-		case torchbind.Tuple:
-			return torchbind.Tuple(each(v))
-		case torchbind.Dict:
-			changed := make(torchbind.Dict, len(v))
-			for i, entry := range v {
-				changed[i] = torchbind.Entry{Key: entry.Key, Value: visit(entry.Value)}
-			}
-			return changed
-		}
-		return value
-	}
-	changed := each(arguments)
-	return changed, err
 }
 
 func closeInputs(inputs []any) {

@@ -7,13 +7,6 @@ import (
 	"github.com/torchmem/torchmem/torchbind"
 )
 
-import (
-	"cmp"
-	"slices"
-
-	"github.com/torchmem/torchmem/torchbind"
-)
-
 // Version is that of the JSON. It rises when a key is removed or changes its meaning, not when one is added.
 const Version = 1
 
@@ -45,8 +38,19 @@ type Report struct {
 	Findings  []Finding `json:"findings"`
 	// Timeline has at most [MaxPoints] points, and keeps the peaks.
 	Timeline []Point `json:"timeline"`
-	// Events are all that the allocator did during the stages, for a profile or a snapshot. The JSON leaves them out.
+	// Events are all that the allocator did until the iterations, for a profile or a snapshot. The JSON leaves them out.
 	Events []torchbind.Event `json:"-"`
+}
+
+// AtPeak gives all that was alive at the peak, largest first. It sums to PeakBytes.
+func (r *Report) AtPeak() []Site { return largestFirst(slices.Concat(r.PeakSites, r.PeakRest)) }
+
+func largestFirst(sites []Site) []Site {
+	slices.SortFunc(sites, func(a, b Site) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line),
+			cmp.Compare(a.Module, b.Module), cmp.Compare(a.Operator, b.Operator), cmp.Compare(a.Kind, b.Kind))
+	})
+	return sites
 }
 
 // A Stage gives the memory held when it ended.

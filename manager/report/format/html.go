@@ -48,7 +48,7 @@ type page struct {
 func newPage(r *report.Report) page {
 	p := page{
 		Report: r, Chart: timelineChart(r), Calls: growthChart(r.Growth),
-		ByModule: newFlame(r.PeakSites, moduleStack), ByLine: newFlame(r.PeakSites, lineStack),
+		ByModule: newFlame(r.AtPeak(), moduleStack), ByLine: newFlame(r.AtPeak(), lineStack),
 	}
 	var accounts []report.Account
 	for _, s := range r.Stages {

@@ -28,7 +28,7 @@ func Pprof(w io.Writer, r *report.Report) error {
 	if len(r.Events) > 0 {
 		b.add("alloc", allocations(r.Events))
 	}
-	b.add("inuse", r.PeakSites)
+	b.add("inuse", r.AtPeak())
 	for _, sample := range b.Sample {
 		sample.Value = append(sample.Value, make([]int64, len(b.SampleType)-len(sample.Value))...)
 	}
