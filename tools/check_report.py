@@ -66,8 +66,14 @@ def main() -> None:
         parser.error(f"{args.dir} has no .pt files")
     # PyTorch's figures are its process's own. Ours use the device's free memory, so our runs go one at a time.
     with ThreadPoolExecutor() as pool:
-        peers = list(pool.map(lambda model: run(sys.executable, Path(__file__).with_name("report_peer.py"), model), models))
-    faults = [fault for model, peer in zip(models, peers, strict=True) for fault in check(args.torchmem.resolve(), model, peer)]
+        peers = list(
+            pool.map(lambda model: run(sys.executable, Path(__file__).with_name("report_peer.py"), model), models)
+        )
+    faults = [
+        fault
+        for model, peer in zip(models, peers, strict=True)
+        for fault in check(args.torchmem.resolve(), model, peer)
+    ]
     sys.exit("\n".join(faults) or None)
 
 

@@ -1,15 +1,14 @@
-"""Regenerate manager/report/testdata. From the repository's root: python -m tools.planted
+"""Regenerate manager/report/testdata. Run it after any change to this file, which moves its lines.
 
-Each model takes float32 [batch, 256]. A comment marks each planted line, and the Go tests read the marks from this file.
+Each model takes float32 [batch, 256]. A comment marks each planted line, and the Go tests read those marks.
 """
 
 import warnings
 from pathlib import Path
 
 import torch
+from fixtures import archive
 from torch import nn
-
-from .fixtures import archive
 
 TESTDATA = Path(__file__).parents[1] / "manager/report/testdata"
 WIDTH = 256

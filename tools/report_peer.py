@@ -1,4 +1,4 @@
-"""Take a model through the stages of `torchmem report` in PyTorch, and print torch.cuda.memory_stats() for each as JSON.
+"""Take a model through the stages of `torchmem report` in PyTorch, and print its memory_stats() as JSON.
 
 Models named text_* take 1x128 int64 ids, and all others 1x3x224x224 float32.
 """

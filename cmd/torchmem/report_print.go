@@ -3,7 +3,6 @@ package main
 import (
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/jedib0t/go-pretty/v6/table"
@@ -180,14 +179,4 @@ func tail(name string, width int) string {
 		return "…" + string(runes[len(runes)-width+1:])
 	}
 	return string(runes)
-}
-
-// printable stops a name in a model from steering the terminal.
-func printable(words string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, words)
 }

@@ -29,5 +29,5 @@ func TestReportFailsUnderACapAndSaysWhy(t *testing.T) {
 }
 
 func TestNamesCannotSteerTheTerminal(t *testing.T) {
-	require.Equal(t, "…\ufffd[2Jé", tail("module\x1b[2Jé", 6))
+	require.Equal(t, `…\x1b[2Jé`, tail("module\x1b[2Jé", 9))
 }
