@@ -83,15 +83,15 @@ func (f *findings) process(r *Report, stage Stage) {
 	slices.SortStableFunc(kinds, func(a, b Kind) int { return cmp.Compare(stage.Account[b], stage.Account[a]) })
 	var parts []string
 	for _, kind := range kinds {
-		parts = append(parts, fmt.Sprintf("%s (%s)", Size(stage.Account[kind]), r.Label(kind)))
+		parts = append(parts, r.Label(kind)+" "+Size(stage.Account[kind]))
 	}
 	tool, cure := "nvidia-smi", "The context and kernels stay until the process ends, so serve many models from one process."
 	if r.Device == "cpu" {
 		tool, cure = "top", ""
 	}
 	weights := stage.Account[Weights]
-	f.add("process", *stage.Process-weights, cure, "After %s, %s shows %s for %s of weights. Beside them it counts %s.",
-		stage.Name, tool, Size(*stage.Process), Size(weights), strings.Join(parts, ", "))
+	f.add("process", *stage.Process-weights, cure, "After %s, %s shows %s for %s of weights. The rest: %s.",
+		stage.Name, tool, Size(*stage.Process), Size(weights), strings.Join(parts, "; "))
 }
 
 func (r *run) allocatorFindings(f *findings, stage Stage) {
@@ -127,7 +127,7 @@ var whatIfWords = map[string]struct{ topic, text, cure string }{
 		"Use a smaller batch and accumulate gradients, and free them with zero_grad(set_to_none=True).",
 	},
 	stageOptimiser: {
-		"optimiser", "An Adam step peaks %s above inference, and with its state and the gradients leaves %s more.",
+		"optimiser", "A training step with Adam peaks %s above inference, and with its state and the gradients leaves %s more.",
 		"Adam keeps two tensors for each parameter. Freeze layers, or use SGD, which keeps at most one.",
 	},
 	stageOutputs: {

@@ -116,7 +116,8 @@ func TestACapNamesWhoAskedAndWhoHeld(t *testing.T) {
 		for _, site := range r.OutOfMemory.Holders {
 			held[string(site.Kind)+site.Module] += site.Bytes
 		}
-		require.Subset(t, held, map[string]int64{"weights": r.WeightsBytes, "inputs": inputBytes, "activationsup": inputBytes})
+		require.Subset(t, held, map[string]int64{"inputs": inputBytes, "activationsup": inputBytes})
+		require.GreaterOrEqual(t, held["weights"], r.WeightsBytes, "on the CPU, the file's debug records lie with them")
 		require.Equal(t, "out-of-memory", r.Findings[0].Topic)
 		require.NotEmpty(t, r.WhatIfs[0].Skipped)
 		require.Equal(t, "release", r.Stages[len(r.Stages)-1].Name)

@@ -139,18 +139,21 @@ func (r *run) try(ctx context.Context, p plan) (name string, err error) {
 	if err != nil {
 		return name, err
 	}
+	var tried cost
 	for _, s := range p.stages {
 		if err := r.stage(ctx, s); err != nil {
 			return s.name, err
 		}
-		tried, peak := costOf(start, r.stats), r.ledger.takePeak()
+		// Each stage needs those before it, so its peak is the highest so far.
+		now, peak := costOf(start, r.stats), r.ledger.peak
+		tried = cost{max(tried.peak, now.peak), now.held, max(tried.reserved, now.reserved)}
 		if p.usualLast {
 			if err := measureUsual(); err != nil {
 				return s.name, err
 			}
 		}
 		r.report.WhatIfs = append(r.report.WhatIfs, WhatIf{
-			Name: s.name, Peak: r.stats.PeakAllocated + r.stats.Paged, Sites: peak.code[:min(len(peak.code), maxWhatIfSites)],
+			Name: s.name, Peak: start.Allocated + start.Paged + tried.peak, Sites: peak.code[:min(len(peak.code), maxWhatIfSites)],
 			ExtraPeak: tried.peak - usual.peak, ExtraHeld: tried.held - usual.held, ExtraReserved: tried.reserved - usual.reserved,
 		})
 	}
