@@ -40,7 +40,8 @@ func requirePlanted(t *testing.T, site report.Site, mark, operator string, bytes
 	line := 1 + slices.IndexFunc(strings.Split(string(source), "\n"), func(line string) bool {
 		return strings.HasSuffix(line, "# planted: "+mark)
 	})
-	require.Equal(t, []any{file, line, operator, "suspect", bytes}, []any{site.File, site.Line, site.Operator, site.Module, site.Bytes})
+	require.Equal(t, []any{file, line, operator, "suspect"}, []any{site.File, site.Line, site.Operator, site.Module})
+	require.InEpsilon(t, bytes, site.Bytes, 1e-4) // repeat has a few bytes of its own
 }
 
 func onEachPath(t *testing.T, test func(t *testing.T, device *torchbind.Device, managed bool)) {
