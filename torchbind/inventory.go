@@ -46,15 +46,15 @@ func (d *Device) Tensors() ([]TensorInfo, error) {
 	all, models := slices.Collect(maps.Values(d.inventory.tensors)), slices.Clone(d.inventory.models)
 	d.inventory.mu.Unlock()
 	slices.SortFunc(all, func(a, b TensorInfo) int { return cmp.Compare(a.ID, b.ID) })
-	for i := range all {
-		all[i].Shape = slices.Clone(all[i].Shape)
-	}
 	for _, model := range models {
 		weights, err := model.current()
 		if err != nil && !errors.Is(err, ErrClosed) {
 			return nil, err
 		}
-		all = model.appendTensors(all, weights, d.IsCUDA())
+		all = append(all, weights...)
+	}
+	for i := range all {
+		all[i].Shape = slices.Clone(all[i].Shape)
 	}
 	return all, nil
 }
@@ -63,20 +63,22 @@ func (d *Device) Tensors() ([]TensorInfo, error) {
 type listing struct {
 	id       uint64
 	path     string
-	stateful bool
-	weights  func() ([]Weight, error)
+	onGPU    bool
+	info     Info
+	rows     func() ([]any, error) // what tm_model_inspect gives
 	resident atomic.Bool
-	fixed    atomic.Pointer[[]Weight] // those of a model without state, once they are known
+	fixed    atomic.Pointer[[]TensorInfo] // the tensors of a model without state, once they are known
 }
 
-func enlist[M any](model *M, p *program, path string, weights func(*M) ([]Weight, error)) {
+func enlist[M any](model *M, p *program, path string, rows func(*M) ([]any, error)) {
 	pointer := weak.Make(model)
-	p.listing = &listing{id: lastID.Add(1), path: path, stateful: p.info.State != "", weights: func() ([]Weight, error) {
+	p.listing = &listing{id: lastID.Add(1), path: path, onGPU: p.device.IsCUDA(), info: p.info}
+	p.listing.rows = func() ([]any, error) {
 		if model := pointer.Value(); model != nil {
-			return weights(model)
+			return rows(model)
 		}
 		return nil, ErrClosed
-	}}
+	}
 	p.device.inventory.mu.Lock()
 	defer p.device.inventory.mu.Unlock()
 	p.device.inventory.models = append(p.device.inventory.models, p.listing)
@@ -88,48 +90,54 @@ func (v *inventory) delist(l *listing) {
 	v.models = slices.DeleteFunc(v.models, func(other *listing) bool { return other == l })
 }
 
-func (l *listing) current() ([]Weight, error) {
+func (l *listing) current() ([]TensorInfo, error) {
 	if !l.resident.Load() {
 		return nil, nil
 	}
 	if fixed := l.fixed.Load(); fixed != nil {
 		return *fixed, nil
 	}
-	weights, err := l.weights()
-	if err == nil && !l.stateful {
-		l.fixed.Store(&weights)
+	rows, err := l.rows()
+	if err != nil {
+		return nil, err
 	}
-	return weights, err
+	tensors := l.parse(rows)
+	if l.info.State == "" {
+		l.fixed.Store(&tensors)
+	}
+	return tensors, nil
 }
 
 var idSeed = maphash.MakeSeed()
 
-func (l *listing) appendTensors(all []TensorInfo, weights []Weight, onGPU bool) []TensorInfo {
+func (l *listing) parse(rows []any) (tensors []TensorInfo) {
 	type identity struct {
 		model, storage, address uint64
 		name                    string
 	}
 	sizes := map[uint64]int64{}
-	for _, w := range weights {
-		if w.onGPU != onGPU {
+	for i, w := range parseWeights(rows, l.info.WeightsBytes) {
+		// Packed weights are known only by their total, so they pass for one storage.
+		info := TensorInfo{Name: w.Name, Model: l.path, DType: string(WeightPacked), Shape: []int{}, Storage: l.id, Paged: w.Paged}
+		onGPU := false
+		if row := rows[i].(Tuple); w.Kind != WeightPacked {
+			info.DType, info.Storage, onGPU = w.DType, uint64(row[9].(int64)), row[11].(bool)
+			if !w.Paged {
+				info.Address = uint64(row[10].(int64))
+			}
+		}
+		if onGPU != l.onGPU {
 			continue // shape constants and packed weights stay on the host
 		}
-		info := TensorInfo{Name: w.Name, Model: l.path, DType: w.DType, Shape: make([]int, len(w.Shape)), Storage: w.storageID, Paged: w.Paged}
-		for i, size := range w.Shape {
-			info.Shape[i] = int(size)
-		}
-		if w.Kind == WeightPacked {
-			info.DType, info.Storage = string(WeightPacked), l.id // only their total is known
-		}
-		if !w.Paged {
-			info.Address = w.address
+		for _, size := range w.Shape {
+			info.Shape = append(info.Shape, int(size))
 		}
 		sizes[info.Storage] += w.Bytes
 		info.StorageBytes = sizes[info.Storage]
 		info.ID = maphash.Comparable(idSeed, identity{l.id, info.Storage, info.Address, w.Name})
-		all = append(all, info)
+		tensors = append(tensors, info)
 	}
-	return all
+	return tensors
 }
 
 func (d *Device) newTensor(handle *C.tm_tensor, dtype DType, shape []int) *DeviceTensor {

@@ -35,7 +35,7 @@ func (d *Device) Load(ctx context.Context, path string) (*Model, error) {
 	}
 	p.life = newLifetime("model " + path)
 	m := &Model{*p, lane}
-	enlist(m, &m.program, path, func(m *Model) ([]Weight, error) { return m.Weights(context.Background()) })
+	enlist(m, &m.program, path, func(m *Model) ([]any, error) { return m.weightRows(context.Background()) })
 	m.listing.resident.Store(true)
 	return m, nil
 }

@@ -74,7 +74,7 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 	}
 	m.fixed.Device = m.weights.size()
 	m.life = newLifetime("model " + file.Path())
-	enlist(m, &m.program, file.Path(), (*PagedModel).Weights)
+	enlist(m, &m.program, file.Path(), (*PagedModel).weightRows)
 	return m, nil
 }
 

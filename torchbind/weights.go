@@ -39,13 +39,15 @@ type Weight struct {
 	Writable bool `json:"writable"`
 	// Paged means that eviction drops it and a swap-in brings it back. It is false for all weights of a [Model].
 	Paged bool `json:"paged"`
-
-	storageID, address uint64
-	onGPU              bool
 }
 
 // Weights lists the model's tensors, attributes first, once a running call has ended.
 func (m *Model) Weights(ctx context.Context) ([]Weight, error) {
+	rows, err := m.weightRows(ctx)
+	return parseWeights(rows, m.info.WeightsBytes), err
+}
+
+func (m *Model) weightRows(ctx context.Context) ([]any, error) {
 	arguments, err := NewArguments()
 	if err != nil {
 		return nil, err
@@ -61,12 +63,17 @@ func (m *Model) Weights(ctx context.Context) ([]Weight, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseWeights(rows.([]any), m.info.WeightsBytes), nil
+	return rows.([]any), nil
 }
 
 // Weights lists the model's tensors, attributes first, once running calls have ended. It reads none of them, so the
 // model may be evicted. On a GPU, the parameters of an RNN share one storage, as cuDNN wants.
-func (m *PagedModel) Weights() (weights []Weight, err error) {
+func (m *PagedModel) Weights() ([]Weight, error) {
+	rows, err := m.weightRows()
+	return parseWeights(rows, m.info.WeightsBytes), err
+}
+
+func (m *PagedModel) weightRows() (rows []any, err error) {
 	err = m.move(func() error {
 		m.calls.Lock()
 		defer m.calls.Unlock()
@@ -74,13 +81,11 @@ func (m *PagedModel) Weights() (weights []Weight, err error) {
 		if err != nil {
 			return err
 		}
-		rows, err := m.device.takeResult(result)
-		if err == nil {
-			weights = parseWeights(rows.([]any), m.info.WeightsBytes)
-		}
+		value, err := m.device.takeResult(result)
+		rows, _ = value.([]any)
 		return err
 	})
-	return weights, err
+	return rows, err
 }
 
 func (p *program) inspect() (*C.tm_result, error) {
@@ -107,7 +112,6 @@ func parseWeights(rows []any, total int64) []Weight {
 			w.Shape = append(w.Shape, size.(int64))
 		}
 		w.Storage, w.Writable, w.Paged = int(row[5].(int64)), row[7].(bool), row[8].(bool)
-		w.storageID, w.address, w.onGPU = uint64(row[9].(int64)), uint64(row[10].(int64)), row[11].(bool)
 		if w.Storage == storages {
 			w.Bytes = row[6].(int64)
 			storages, total = storages+1, total-w.Bytes
