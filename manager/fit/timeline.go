@@ -1,6 +1,8 @@
 package fit
 
 import (
+	"math"
+
 	"github.com/torchmem/torchmem/torchbind"
 )
 
@@ -80,7 +82,8 @@ func (t *timeline) play(batch int, which estimate, limit int64) outcome {
 		o               = outcome{peak: live}
 	)
 	for _, act := range t.actions {
-		a, change := &t.allocations[act.allocation], int64(0)
+		a := &t.allocations[act.allocation]
+		var change int64
 		if act.frees {
 			change = -blocks[act.allocation].size
 			memory.free(blocks[act.allocation])
@@ -91,7 +94,7 @@ func (t *timeline) play(batch int, which estimate, limit int64) outcome {
 			}
 			b := memory.allocate(size)
 			if b == nil {
-				return outcome{refused: true}
+				return outcome{peak: math.MaxInt64, refused: true}
 			}
 			blocks[act.allocation], change = b, b.size
 		}
