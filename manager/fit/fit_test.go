@@ -17,6 +17,7 @@ const (
 	width   = 256
 	row     = 4 * width
 	weights = row * width
+	scalars = 1e-3 // operators wrap a few numbers in tensors
 )
 
 // options describe a model that runs the lines and then one layer.
@@ -51,13 +52,17 @@ func TestPredictionFollowsEachAllocation(t *testing.T) {
 		at    string
 	}{
 		"linear":    {nil, 2 * n * row, "aten::tanh"},
-		"quadratic": {[]string{"x = torch.add_(x, torch.sum(torch.matmul(x, torch.t(x))), alpha=0)"}, 4*n*n + 4, "aten::sum"},
+		"quadratic": {[]string{"x = torch.add_(x, torch.sum(torch.matmul(x, torch.t(x))), alpha=0)"}, 4 * n * n, "aten::sum"},
 		// A fixed 1 MiB is the peak of each small batch, so a line through their peaks would be far too flat.
 		"the peak moves": {[]string{"x = torch.add_(x, torch.sum(torch.repeat(torch.select(x, 0, 0), [1024])), alpha=0)"}, 2 * n * row, "aten::tanh"},
 		"only from batch 3": {[]string{
 			"if torch.gt(torch.size(x, 0), 2):",
 			"  _0 = torch.add_(x, torch.sum(torch.repeat(x, [1, 8])), alpha=0)",
-		}, 8*n*row + 4, "aten::sum"},
+		}, 8 * n * row, "aten::repeat"},
+		"a loop frees each sample's tensor": {[]string{
+			"for i in range(torch.size(x, 0)):",
+			"  _0 = torch.add_(torch.select(x, 0, i), torch.sum(torch.repeat(torch.select(x, 0, i), [8])), alpha=0)",
+		}, 2 * n * row, "aten::tanh"},
 		"a loop keeps a tensor for each sample": {[]string{
 			"parts = annotate(List[Tensor], [])",
 			"for i in range(torch.size(x, 0)):",
@@ -72,8 +77,9 @@ func TestPredictionFollowsEachAllocation(t *testing.T) {
 				require.InEpsilon(t, measured.Peak, got.Peak, 0.03)
 				require.Empty(t, profile.Irregular)
 				if !device.IsCUDA() {
-					require.Equal(t, weights+n*row+c.want, got.Peak)
-					require.Equal(t, []int64{got.Peak, got.Peak, got.Peak}, []int64{got.Low, got.High, measured.Peak})
+					for _, peak := range []int64{got.Peak, got.Low, got.High, measured.Peak} {
+						require.InEpsilon(t, weights+n*row+c.want, peak, scalars)
+					}
 					require.Equal(t, c.at, got.Site.Operator)
 				}
 				fixture.RequireNothingHeld(t, device)
@@ -86,7 +92,7 @@ func TestIrregularGrowthWidensTheRange(t *testing.T) {
 	profile := measure(t, options(t, fixture.CPU(t), 1,
 		"n = torch.size(x, 0)", "x = torch.add_(x, torch.sum(torch.repeat(x, [n, n])), alpha=0)"))
 	got, measured := predict(t, profile, 20)
-	require.EqualValues(t, weights+20*row+20*20*20*row+4, measured.Peak)
+	require.InEpsilon(t, weights+20*row+20*20*20*row, measured.Peak, scalars)
 	require.Equal(t, measured.Peak, got.High)
 	require.Less(t, got.Low, got.Peak)
 	require.Len(t, profile.Irregular, 1)

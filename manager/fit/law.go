@@ -69,27 +69,24 @@ func exactly(points []point) (curve, bool) {
 
 // A law says how one allocation grows.
 type law struct {
-	sizes [3]curve // by estimate
-	// copies is set if a loop over the batch keeps more allocations of this site alive at a larger batch. The one that was
-	// traced then stands for several.
-	copies *curve
+	sizes   [3]curve // by estimate
+	scale   curve    // multiplies them; 1 outside loops
+	regular bool     // it was seen to follow a line or a parabola
 }
 
 func (l law) size(batch int, which estimate) int64 {
-	size := max(l.sizes[which].at(float64(batch)), 0)
-	if l.copies != nil {
-		size *= max(l.copies.at(float64(batch)), 1)
-	}
+	size := max(l.sizes[which].at(float64(batch)), 0) * max(l.scale.at(float64(batch)), 0)
 	return int64(min(math.Round(size), largestSize))
 }
 
-// newLaw fits an allocation's sizes, and reports whether they were regular.
-func newLaw(points []point, scratch bool) (l law, regular bool) {
+// newLaw fits an allocation's sizes.
+func newLaw(at place, points []point) law {
+	l, scratch := law{scale: line(point{value: 1}, 0)}, at.purpose == torchbind.PurposeScratch
 	first, last := points[0], points[len(points)-1]
-	l.sizes[likely], regular = exactly(points)
-	if regular && !scratch {
+	l.sizes[likely], l.regular = exactly(points)
+	if l.regular && !scratch {
 		l.sizes[low], l.sizes[high] = l.sizes[likely], l.sizes[likely]
-		return l, true
+		return l
 	}
 	steepest := 0.0
 	for i := 1; i < len(points); i++ {
@@ -99,14 +96,14 @@ func newLaw(points []point, scratch bool) (l law, regular bool) {
 	case len(points) == 1:
 		steepest = last.value / last.batch
 		l.sizes[likely] = line(last, steepest)
-	case !regular:
+	case !l.regular:
 		l.sizes[likely] = line(last, min(slope(first, last), last.value/last.batch))
 	}
 	l.sizes[low], l.sizes[high] = line(last, 0), line(last, steepest)
 	if all := through(points...); !scratch && len(points) > 2 && !slices.ContainsFunc(all.coefficients, func(c float64) bool { return c < 0 }) {
 		l.sizes[high] = all // it grows ever faster
 	}
-	return l, regular
+	return l
 }
 
 // learn gives each allocation of each timeline its law.
@@ -114,53 +111,52 @@ func (p *Profile) learn() {
 	slices.SortFunc(p.timelines, func(a, b *timeline) int { return cmp.Compare(a.Batch, b.Batch) })
 	for _, t := range p.timelines {
 		p.Measured = append(p.Measured, t.Measurement)
-		for at, indexes := range t.byPlace {
-			copies, loops := p.copies(t, at)
-			for order, index := range indexes {
-				var regular bool
-				a := &t.allocations[index]
-				a.law, regular = newLaw(p.sizes(t, at, order, loops), at.purpose == torchbind.PurposeScratch)
-				a.law.copies, a.irregular = copies, !regular && !at.isWorkspace()
+		for at, u := range t.uses {
+			loops := keepsGrowing(p.across(at, func(u *use) (float64, bool) { return float64(len(u.allocations)), true }))
+			for order, a := range u.allocations {
+				if loops {
+					a.law = p.loopLaw(at, u, a)
+					continue
+				}
+				a.law = newLaw(at, p.across(at, func(other *use) (float64, bool) {
+					if order >= len(other.allocations) {
+						return 0, false
+					}
+					return float64(other.allocations[order].requested), true
+				}))
 			}
 		}
 	}
 	for _, a := range p.nearest(MaxBatch).allocations {
-		if a.irregular && a.site != nil && !slices.Contains(p.Irregular, a.site) {
+		if !a.law.regular && !a.isWorkspace() && a.site != nil && !slices.Contains(p.Irregular, a.site) {
 			p.Irregular = append(p.Irregular, a.site)
 		}
 	}
 }
 
-// sizes finds, in each timeline, the match of an allocation of t. In a loop over the batch, that is the turn which is as
-// far through the loop.
-func (p *Profile) sizes(t *timeline, at place, order int, loops bool) (points []point) {
-	for _, other := range p.timelines {
-		indexes, match := other.byPlace[at], order
-		if loops {
-			match = ((order+1)*len(indexes) - 1) / len(t.byPlace[at])
-		}
-		if match >= 0 && match < len(indexes) {
-			points = append(points, point{float64(other.Batch), float64(other.allocations[indexes[match]].requested)})
+// across takes a figure of one place from each timeline that has it.
+func (p *Profile) across(at place, figure func(*use) (float64, bool)) (points []point) {
+	for _, t := range p.timelines {
+		if u := t.uses[at]; u != nil {
+			if value, ok := figure(u); ok {
+				points = append(points, point{float64(t.Batch), value})
+			}
 		}
 	}
 	return points
 }
 
-// copies reports whether a place lies in a loop over the batch, and if the loop keeps what it allocates, how many
-// allocations each of t's stands for.
-func (p *Profile) copies(t *timeline, at place) (_ *curve, loops bool) {
-	var counts, kept []point
-	for _, other := range p.timelines {
-		counts = append(counts, point{float64(other.Batch), float64(len(other.byPlace[at]))})
-		kept = append(kept, point{float64(other.Batch), float64(other.mostLive[at]) / float64(t.mostLive[at])})
+// loopLaw is for a loop over the batch, whose turns cannot be matched one to one. Each allocation grows as the largest
+// does. If the loop keeps what it allocates, each also stands for those of the turns that were not traced.
+func (p *Profile) loopLaw(at place, u *use, a *allocation) law {
+	l := newLaw(at, p.across(at, func(u *use) (float64, bool) { return float64(u.largest), true }))
+	share := float64(a.requested) / float64(u.largest)
+	l.scale = line(point{value: share}, 0)
+	if keepsGrowing(p.across(at, func(u *use) (float64, bool) { return float64(u.mostLive), true })) {
+		kept := p.across(at, func(other *use) (float64, bool) { return share * other.depth() / u.depth(), true })
+		l.scale = through(kept[len(kept)-2:]...)
 	}
-	if !keepsGrowing(counts) {
-		return nil, false
-	}
-	if !keepsGrowing(kept) {
-		return nil, true
-	}
-	return new(through(kept[len(kept)-2:]...)), true
+	return l
 }
 
 // keepsGrowing looks at the last three points.
@@ -170,5 +166,5 @@ func keepsGrowing(points []point) bool {
 			return false
 		}
 	}
-	return true
+	return len(points) > 1
 }

@@ -21,7 +21,6 @@ type allocation struct {
 	place
 	requested int64
 	law       law
-	irregular bool
 }
 
 // An action makes or frees one of a timeline's allocations.
@@ -38,31 +37,46 @@ type timeline struct {
 	segments []torchbind.Segment // after it
 	stream   uint64              // of the calls
 
-	allocations []allocation
+	allocations []*allocation
 	actions     []action
-	byPlace     map[place][]int // allocations, in order
-	mostLive    map[place]int
+	uses        map[place]*use
 }
 
+// A use is what one place allocated in one timeline.
+type use struct {
+	allocations          []*allocation // in order
+	largest              int64
+	live, mostLive       int
+	liveBytes, mostBytes int64
+}
+
+// depth is the most that was live at once, in units of the largest allocation.
+func (u *use) depth() float64 { return float64(u.mostBytes) / float64(u.largest) }
+
 func (t *timeline) read(events []torchbind.Event) {
-	t.byPlace, t.mostLive = map[place][]int{}, map[place]int{}
-	live, liveAt := map[uint64]int{}, map[place]int{}
+	t.uses = map[place]*use{}
+	live := map[uint64]int{}
 	for _, e := range events {
-		switch e.Kind {
-		case torchbind.EventAlloc:
-			at, index := place{e.Site, e.Purpose}, len(t.allocations)
-			t.stream = e.Stream
-			t.allocations, t.actions = append(t.allocations, allocation{place: at, requested: e.Requested}), append(t.actions, action{index, false})
-			live[e.Address], t.byPlace[at] = index, append(t.byPlace[at], index)
-			liveAt[at]++
-			t.mostLive[at] = max(t.mostLive[at], liveAt[at])
-		case torchbind.EventFree:
-			if index, known := live[e.Address]; known {
-				delete(live, e.Address)
-				liveAt[t.allocations[index].place]--
-				t.actions = append(t.actions, action{index, true})
-			}
+		if index, known := live[e.Address]; known && e.Kind == torchbind.EventFree {
+			delete(live, e.Address)
+			a := t.allocations[index]
+			u := t.uses[a.place]
+			u.live, u.liveBytes = u.live-1, u.liveBytes-a.requested
+			t.actions = append(t.actions, action{index, true})
 		}
+		if e.Kind != torchbind.EventAlloc {
+			continue
+		}
+		a := &allocation{place: place{e.Site, e.Purpose}, requested: e.Requested}
+		live[e.Address], t.stream = len(t.allocations), e.Stream
+		t.allocations, t.actions = append(t.allocations, a), append(t.actions, action{len(t.allocations), false})
+		u := t.uses[a.place]
+		if u == nil {
+			u = &use{}
+			t.uses[a.place] = u
+		}
+		u.allocations, u.live, u.liveBytes = append(u.allocations, a), u.live+1, u.liveBytes+a.requested
+		u.largest, u.mostLive, u.mostBytes = max(u.largest, a.requested), max(u.mostLive, u.live), max(u.mostBytes, u.liveBytes)
 	}
 }
 
@@ -82,7 +96,7 @@ func (t *timeline) play(batch int, which estimate, limit int64) outcome {
 		o               = outcome{peak: live}
 	)
 	for _, act := range t.actions {
-		a := &t.allocations[act.allocation]
+		a := t.allocations[act.allocation]
 		var change int64
 		if act.frees {
 			change = -blocks[act.allocation].size
