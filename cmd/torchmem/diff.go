@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -77,7 +76,7 @@ limit; if B leaks more than A; or if only B ran out of memory. A percentage is o
 			if err := a.print(c, func() { a.printDiff(args[0], args[1], c) }); err != nil || len(c.Failures) == 0 {
 				return err
 			}
-			return fmt.Errorf("%s is over the limit of %s: %s", args[1], format.Size(*c.Limit), strings.Join(c.Failures, "; "))
+			return fmt.Errorf("%s is over the limit of %s: %s", args[1], report.Size(*c.Limit), strings.Join(c.Failures, "; "))
 		},
 	}
 	cmd.Flags().Var(&limit, "fail-over", "fail if memory rose by more than this: a size, a percentage of A's peak, or 0")
@@ -87,7 +86,7 @@ limit; if B leaks more than A; or if only B ran out of memory. A percentage is o
 func (a *app) printDiff(first, second string, c comparison) {
 	a.printf("A: %s\nB: %s\n", first, second)
 	for _, note := range c.Notes {
-		a.printf("%s\n", note)
+		a.printf("%s\n", printable(note))
 	}
 	a.printf("\n")
 	a.table(1, table.Row{"", "A", "B", "change"}, []table.Row{
@@ -100,14 +99,14 @@ func (a *app) printDiff(first, second string, c comparison) {
 		if s.Process != nil {
 			process = signed(s.Process.Delta)
 		}
-		stages = append(stages, table.Row{s.Name, signed(s.Allocated.Delta), signed(s.Peak.Delta), signed(s.Reserved.Delta), process})
+		stages = append(stages, table.Row{printable(s.Name), signed(s.Allocated.Delta), signed(s.Peak.Delta), signed(s.Reserved.Delta), process})
 	}
 	a.printChanges(1, table.Row{"change by stage", "allocated", "peak", "reserved", "process"}, stages)
 	a.printChanges(2, table.Row{"account row", "changed most in", "A", "B", "change"}, accountChanges(c.Stages))
 	a.printChanges(3, table.Row{"at the peak", "module", "operator", "A", "B", "change"}, siteChanges(c.PeakSites))
 	a.printChanges(3, table.Row{"leak per call", "module", "operator", "A", "B", "change"}, siteChanges(c.Growth.Sites))
 	if c.Limit != nil && len(c.Failures) == 0 {
-		a.printf("\nWithin the limit of %s.\n", format.Size(*c.Limit))
+		a.printf("\nWithin the limit of %s.\n", report.Size(*c.Limit))
 	}
 }
 
@@ -123,13 +122,13 @@ func accountChanges(stages []diff.Stage) (rows []table.Row) {
 	most, where := report.Account{}, map[report.Kind]diff.Stage{}
 	for _, s := range stages {
 		for kind, c := range s.Account {
-			if c.Size() > most[kind] {
-				most[kind], where[kind] = c.Size(), s
+			if c.Distance() > most[kind] {
+				most[kind], where[kind] = c.Distance(), s
 			}
 		}
 	}
 	for _, kind := range format.Kinds(most) {
-		rows = append(rows, changeRow(where[kind].Account[kind], kind, where[kind].Name))
+		rows = append(rows, changeRow(where[kind].Account[kind], string(kind), where[kind].Name))
 	}
 	return rows
 }
@@ -137,10 +136,7 @@ func accountChanges(stages []diff.Stage) (rows []table.Row) {
 func siteChanges(sites []diff.Site) (rows []table.Row) {
 	const shown = 10
 	for _, s := range sites[:min(len(sites), shown)] {
-		place := string(s.Kind)
-		if s.File != "" {
-			place = fmt.Sprintf("%s:%d", filepath.Base(s.File), s.Line)
-		}
+		place := report.Site{File: s.File, Line: s.Line, Kind: s.Kind}.Place()
 		rows = append(rows, changeRow(s.Change, place, s.Module, s.Operator))
 	}
 	if len(sites) > shown {
@@ -149,8 +145,11 @@ func siteChanges(sites []diff.Site) (rows []table.Row) {
 	return rows
 }
 
-func changeRow(c diff.Change, names ...any) table.Row {
-	return append(names, format.Size(c.Before), format.Size(c.After), signed(c.Delta))
+func changeRow(c diff.Change, names ...string) (row table.Row) {
+	for _, name := range names {
+		row = append(row, printable(name))
+	}
+	return append(row, report.Size(c.Before), report.Size(c.After), signed(c.Delta))
 }
 
 func signed(bytes int64) string {
@@ -158,7 +157,7 @@ func signed(bytes int64) string {
 	case bytes == 0:
 		return "·"
 	case bytes > 0:
-		return "+" + format.Size(bytes)
+		return "+" + report.Size(bytes)
 	}
-	return format.Size(bytes)
+	return report.Size(bytes)
 }

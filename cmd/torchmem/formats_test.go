@@ -101,7 +101,7 @@ func TestReportWritesEachFormat(t *testing.T) {
 	saved := succeed(t, "report", model.Path, "-i", "64x512", "--json", "--html", in("html"), "--pprof", in("pprof"), "--snapshot", in("pickle"))
 	r, err := format.Read(strings.NewReader(saved))
 	require.NoError(t, err)
-	for name, want := range map[string]string{"html": "peak " + format.Size(r.PeakBytes), "pprof": "\x1f\x8b", "pickle": "active_allocated"} {
+	for name, want := range map[string]string{"html": "peak " + report.Size(r.PeakBytes), "pprof": "\x1f\x8b", "pickle": "active_allocated"} {
 		content, err := os.ReadFile(in(name))
 		require.NoError(t, err)
 		require.Contains(t, string(content), want)

@@ -155,7 +155,7 @@ func (r *run) open(context.Context) error {
 	}
 	stats, err := device.Stats()
 	r.ledger.inherit(stats)
-	return errors.Join(err, device.ResetPeakStats())
+	return errors.Join(err, r.recordHeld(), device.ResetPeakStats())
 }
 
 func (r *run) load(ctx context.Context) error {

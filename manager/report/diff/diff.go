@@ -34,8 +34,8 @@ type Change struct {
 
 func change(before, after int64) Change { return Change{before, after, after - before} }
 
-// Size gives how far the figure moved, up or down.
-func (c Change) Size() int64 { return max(c.Delta, -c.Delta) }
+// Distance gives how far the figure moved, up or down.
+func (c Change) Distance() int64 { return max(c.Delta, -c.Delta) }
 
 // A Stage compares the two stages of one name.
 type Stage struct {
@@ -61,7 +61,7 @@ func Compare(before, after *report.Report) *Diff {
 		Version: Version, Notes: []string{}, Stages: []Stage{},
 		Weights:   change(before.WeightsBytes, after.WeightsBytes),
 		Peak:      change(before.PeakBytes, after.PeakBytes),
-		PeakSites: compareSites(before.PeakSites, after.PeakSites),
+		PeakSites: compareSites(before.AtPeak(), after.AtPeak()),
 		Growth: Growth{
 			PerCall: change(before.Growth.BytesPerCall, after.Growth.BytesPerCall),
 			Sites:   compareSites(before.Growth.Sites, after.Growth.Sites),

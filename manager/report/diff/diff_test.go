@@ -60,11 +60,11 @@ func TestSitesSurviveAnotherCheckoutAndAnEdit(t *testing.T) {
 
 func TestOverNamesEachCause(t *testing.T) {
 	for want, edit := range map[string]func(*report.Report){
-		"the peak rose by 51 B":              func(r *report.Report) { r.PeakBytes, r.Stages[1].Peak = 451, 451 },
-		`the stage "load" rose by 51 B`:      func(r *report.Report) { r.Stages[0].Peak += 51 },
-		`the stage "call" rose by 60 B`:      func(r *report.Report) { r.Stages[1].Allocated += 60 },
-		"it leaks 1 B a call, up from 0 B":   func(r *report.Report) { r.Growth.BytesPerCall = 1 },
-		`it ran out of memory in "backward"`: func(r *report.Report) { r.OutOfMemory = &report.OutOfMemory{Stage: "backward"} },
+		"the peak rose by 51 bytes":                func(r *report.Report) { r.PeakBytes, r.Stages[1].Peak = 451, 451 },
+		`the stage "load" rose by 51 bytes`:        func(r *report.Report) { r.Stages[0].Peak += 51 },
+		`the stage "call" rose by 60 bytes`:        func(r *report.Report) { r.Stages[1].Allocated += 60 },
+		"it leaks 1 bytes a call, up from 0 bytes": func(r *report.Report) { r.Growth.BytesPerCall = 1 },
+		`it ran out of memory in "backward"`:       func(r *report.Report) { r.OutOfMemory = &report.OutOfMemory{Stage: "backward"} },
 	} {
 		after := run()
 		edit(after)

@@ -3,7 +3,7 @@ package diff
 import (
 	"fmt"
 
-	"github.com/torchmem/torchmem/manager/report/format"
+	"github.com/torchmem/torchmem/manager/report"
 )
 
 // Over says in words each way in which the second run has grown too much. It is empty if there is none.
@@ -17,16 +17,16 @@ func (d *Diff) Over(limit int64) []string {
 		reasons = append(reasons, fmt.Sprintf("it ran out of memory in %q", d.outOfMemory.Stage))
 	}
 	if leak := d.Growth.PerCall; leak.Delta > 0 {
-		reasons = append(reasons, fmt.Sprintf("it leaks %s a call, up from %s", format.Size(leak.After), format.Size(leak.Before)))
+		reasons = append(reasons, fmt.Sprintf("it leaks %s a call, up from %s", report.Size(leak.After), report.Size(leak.Before)))
 	}
 	if d.Peak.Delta > limit {
-		reasons = append(reasons, "the peak rose by "+format.Size(d.Peak.Delta))
+		reasons = append(reasons, "the peak rose by "+report.Size(d.Peak.Delta))
 	}
 	var worst string
 	most := max(limit, d.Peak.Delta) // a stage that rose no more than the peak did says nothing new
 	for _, s := range d.Stages {
 		if rise := max(s.Allocated.Delta, s.Peak.Delta); rise > most {
-			most, worst = rise, fmt.Sprintf("the stage %q rose by %s", s.Name, format.Size(rise))
+			most, worst = rise, fmt.Sprintf("the stage %q rose by %s", s.Name, report.Size(rise))
 		}
 	}
 	if worst != "" {

@@ -37,7 +37,7 @@ func compareSites(before, after []report.Site) []Site {
 		sites = append(sites, s)
 	}
 	sites = slices.DeleteFunc(sites, func(s Site) bool { return s.Delta == 0 })
-	slices.SortStableFunc(sites, func(a, b Site) int { return cmp.Compare(b.Size(), a.Size()) })
+	slices.SortStableFunc(sites, func(a, b Site) int { return cmp.Compare(b.Distance(), a.Distance()) })
 	return append([]Site{}, sites...)
 }
 

@@ -68,7 +68,7 @@ func newChart(steps []step) *chart {
 	// A power of two is a round figure in binary units.
 	interval := math.Exp2(math.Ceil(math.Log2(c.top / 6)))
 	for bytes := 0.0; bytes <= c.top; bytes += interval {
-		c.Ticks = append(c.Ticks, mark{Y: c.y(int64(bytes)), Label: strings.Replace(Size(int64(bytes)), ".0", "", 1)})
+		c.Ticks = append(c.Ticks, mark{Y: c.y(int64(bytes)), Label: strings.Replace(report.Size(int64(bytes)), ".0", "", 1)})
 	}
 
 	heights := make([]int64, len(steps))
@@ -130,7 +130,7 @@ func timelineChart(r *report.Report) *chart {
 	}
 	c := newChart(steps)
 	if c.Bands = bands; peak.account != nil {
-		c.Peak = &mark{tenth(peak.x), c.y(peak.account.Total()), "peak " + Size(r.PeakBytes)}
+		c.Peak = &mark{tenth(peak.x), c.y(peak.account.Total()), "peak " + report.Size(r.PeakBytes)}
 	}
 	return c
 }
@@ -149,8 +149,8 @@ func growthChart(g report.Growth) *chart {
 	}
 	var steps []step
 	least, calls := slices.Min(g.Allocated), len(g.Allocated)
-	for i := 0; i < calls; i += 1 + calls/report.MaxPoints {
-		steps = append(steps, step{plotWidth * float64(i) / float64(calls), report.Account{"held": g.Allocated[i] - least}})
+	for i, bytes := range g.Allocated {
+		steps = append(steps, step{plotWidth * float64(i) / float64(calls), report.Account{"held": bytes - least}})
 	}
 	c := newChart(steps)
 	for first, each := 0, (calls+7)/8; first < calls; first += each {

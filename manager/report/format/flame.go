@@ -28,7 +28,7 @@ func plain(name string) label { return label{name, name} }
 
 func moduleStack(site report.Site) (labels []label) {
 	for _, path := range slices.Backward(modules(site)) {
-		labels = append(labels, label{path[strings.LastIndexByte(path, '.')+1:], path})
+		labels = append(labels, plain(path))
 	}
 	return labels
 }

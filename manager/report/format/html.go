@@ -22,7 +22,8 @@ const listedSites = 12
 // HTML writes the report as one page, which has no script and loads nothing.
 func HTML(w io.Writer, r *report.Report) error {
 	t, err := template.New("page.html").Funcs(template.FuncMap{
-		"size":  Size,
+		"size":  report.Size,
+		"label": r.Label,
 		"mib":   func(bytes int64) string { return fmt.Sprintf("%.1f", float64(bytes)/(1<<20)) },
 		"base":  filepath.Base,
 		"share": share,
@@ -77,20 +78,6 @@ func Kinds(accounts ...report.Account) (kinds []report.Kind) {
 		}
 	}
 	return kinds
-}
-
-// Size writes bytes in the largest binary unit that they fill, such as 403.4 MiB.
-func Size(bytes int64) string {
-	value, unit := float64(bytes), ""
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if math.Abs(value) >= 1024 {
-			value, unit = value/1024, next
-		}
-	}
-	if unit == "" {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	return fmt.Sprintf("%.1f %s", value, unit)
 }
 
 // share gives a percentage to two places.

@@ -105,7 +105,7 @@ func TestPageDrawsToScale(t *testing.T) {
 func TestMarkupInNamesStaysText(t *testing.T) {
 	const markup = `"'><img src=x onerror=alert(1)><script>é&amp;{{1}}`
 	r := sample(markup)
-	r.OutOfMemory = &report.OutOfMemory{Stage: r.PeakStage, Asked: r.PeakSites[1], Holders: r.PeakSites}
+	r.OutOfMemory = &report.OutOfMemory{Stage: r.PeakStage, Asked: r.PeakSites[0], Holders: r.AtPeak()}
 	r.Findings[0].Cure = "</p></svg></style></title><b id=bold>"
 	s := browse(t, r)
 	require.Equal(t, "net.pt"+markup+": memory report", s.Title)
@@ -133,7 +133,7 @@ func TestPageStaysSmallForAHugeModel(t *testing.T) {
 		live := report.Account{report.Weights: 40 * mib, report.Activations: i % 7 * mib, report.Workspaces: i % 3 * mib}
 		r.Timeline = append(r.Timeline, report.Point{Event: 10 + int(i), Stage: 1, Live: live, Reserved: 80 * mib})
 	}
-	for i := range int64(100_000) {
+	for i := range int64(report.MaxPoints) {
 		r.Growth.Allocated = append(r.Growth.Allocated, i*mib)
 	}
 	page := string(encode(t, format.HTML, r))

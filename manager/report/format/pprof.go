@@ -14,7 +14,7 @@ import (
 )
 
 // Pprof writes a profile for `go tool pprof`. Its inuse_space and inuse_objects were alive at the peak. Its alloc_space
-// and alloc_objects count every allocation, and are left out for a saved report, which lacks the events.
+// and alloc_objects count every one of [report.Report.Events], and are left out for a saved report, which lacks the events.
 //
 // From the root, a stack has the modules, the Python lines and the operator.
 func Pprof(w io.Writer, r *report.Report) error {
@@ -45,9 +45,10 @@ func allocations(events []torchbind.Event) (sites []report.Site) {
 		key := origin{e.Site, e.Purpose}
 		if _, seen := index[key]; !seen {
 			index[key] = len(sites)
-			sites = append(sites, key.describe())
+			sites = append(sites, report.SiteOf(e))
+			continue
 		}
-		sites[index[key]].Bytes += e.Bytes
+		sites[index[key]].Bytes += e.Requested
 		sites[index[key]].Blocks++
 	}
 	return sites

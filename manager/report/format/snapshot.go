@@ -35,14 +35,14 @@ func Snapshot(w io.Writer, r *report.Report) error {
 }
 
 // untilWorst cuts the events after the last time that the most was allocated, or after the last refusal of a run
-// that failed.
+// that failed. Like the report, it passes over a higher peak while the weights were loading.
 func untilWorst(events []torchbind.Event, failed bool) []torchbind.Event {
 	var allocated, most int64
 	var peak, refusal int
 	for i, e := range events {
 		switch {
 		case e.Kind == torchbind.EventAlloc:
-			if allocated += e.Bytes; allocated >= most {
+			if allocated += e.Bytes; allocated >= most || e.Purpose == torchbind.PurposeWeights {
 				most, peak = allocated, i+1
 			}
 		case e.Kind == torchbind.EventFree:
@@ -65,7 +65,7 @@ func (s *snapshotter) frames(e torchbind.Event) *list {
 	if s.stacks[key] == nil {
 		frames := list{}
 		if key != (origin{}) {
-			for _, f := range stack(key.describe()) {
+			for _, f := range stack(report.SiteOf(e)) {
 				frames = append(frames, dict{"filename", f.File, "line", int64(f.Line), "name", f.Function})
 			}
 		}

@@ -34,26 +34,8 @@ func stack(site report.Site) []report.Frame {
 	return all
 }
 
-// An origin is what an event says about who allocated.
+// An origin is what an event says about who allocated. Events of one origin have one stack.
 type origin struct {
 	site    *torchbind.Site
 	purpose torchbind.Purpose
-}
-
-var purposeKinds = map[torchbind.Purpose]report.Kind{
-	torchbind.PurposeOperator: report.Activations, torchbind.PurposeArgument: report.Inputs,
-	torchbind.PurposeWeights: report.Weights, torchbind.PurposeWorkspace: report.Workspaces,
-	torchbind.PurposeScratch: report.Workspaces, torchbind.PurposeBackward: report.Gradients,
-	torchbind.PurposeOptimizer: report.Optimiser,
-}
-
-func (o origin) describe() report.Site {
-	site := report.Site{Kind: purposeKinds[o.purpose]}
-	if o.site != nil {
-		site.Operator, site.Module = o.site.Operator, o.site.Module
-		for _, frame := range o.site.Frames {
-			site.Frames = append(site.Frames, report.Frame(frame))
-		}
-	}
-	return site
 }
