@@ -45,8 +45,20 @@ type band struct {
 
 func (b band) Middle() float64 { return tenth(b.X + b.Width/2) }
 
-// Slanted says that the name would not fit level under the band.
-func (b band) Slanted() bool { return 6.5*float64(len(b.Name)) > b.Width }
+// Slanted says that some band's name would not fit level under it.
+func (c *chart) Slanted() bool {
+	return slices.ContainsFunc(c.Bands, func(b band) bool { return 6.5*float64(len(b.Name)) > b.Width })
+}
+
+// Named gives the bands that lie far enough apart for their names.
+func (c *chart) Named() (bands []band) {
+	for _, b := range c.Bands {
+		if len(bands) == 0 || b.Middle()-bands[len(bands)-1].Middle() >= 16 {
+			bands = append(bands, b)
+		}
+	}
+	return bands
+}
 
 // A step holds from x until the next step.
 type step struct {

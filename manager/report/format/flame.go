@@ -30,7 +30,7 @@ func moduleStack(site report.Site) (labels []label) {
 	for _, path := range slices.Backward(modules(site)) {
 		labels = append(labels, plain(path))
 	}
-	return labels
+	return withOperator(labels, site)
 }
 
 func lineStack(site report.Site) (labels []label) {
@@ -38,10 +38,17 @@ func lineStack(site report.Site) (labels []label) {
 		rest := strings.TrimSpace(fmt.Sprintf(":%d %s", f.Line, f.Function))
 		labels = append(labels, label{filepath.Base(f.File) + rest, f.File + rest})
 	}
-	return labels
+	return withOperator(labels, site)
 }
 
-// newFlame groups sites by kind, then by stack, then by operator.
+func withOperator(labels []label, site report.Site) []label {
+	if site.Operator == "" {
+		return labels
+	}
+	return append(labels, plain(site.Operator))
+}
+
+// newFlame groups sites by kind, then by stack.
 func newFlame(sites []report.Site, stack func(report.Site) []label) *flame {
 	type edge struct {
 		parent *flame
@@ -50,9 +57,6 @@ func newFlame(sites []report.Site, stack func(report.Site) []label) *flame {
 	root, boxes := &flame{}, map[edge]*flame{}
 	for _, site := range sites {
 		labels := append([]label{plain(cmp.Or(string(site.Kind), "other"))}, stack(site)...)
-		if site.Operator != "" {
-			labels = append(labels, plain(site.Operator))
-		}
 		root.Bytes += site.Bytes
 		box := root
 		for _, l := range labels {

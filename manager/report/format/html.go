@@ -38,18 +38,20 @@ func HTML(w io.Writer, r *report.Report) error {
 // A page is a report with its drawings laid out.
 type page struct {
 	*report.Report
-	Kinds            []report.Kind // those that some stage holds
-	Largest          int64         // the longest bar of the stage table
-	Process          int64         // the most that the process held
-	Pinned           bool
-	Chart, Calls     *chart
-	ByModule, ByLine *flame
+	Kinds        []report.Kind // those that some stage holds
+	Largest      int64         // the longest bar of the stage table
+	Process      int64         // the most that the process held
+	Pinned       bool
+	Chart, Calls *chart
+	// Weights often fill most of the peak, so the code's share has graphs of its own.
+	ByKind, ByModule, ByLine *flame
 }
 
 func newPage(r *report.Report) page {
 	p := page{
 		Report: r, Chart: timelineChart(r), Calls: growthChart(r.Growth),
-		ByModule: newFlame(r.AtPeak(), moduleStack), ByLine: newFlame(r.AtPeak(), lineStack),
+		ByKind:   newFlame(r.AtPeak(), func(report.Site) []label { return nil }),
+		ByModule: newFlame(r.PeakSites, moduleStack), ByLine: newFlame(r.PeakSites, lineStack),
 	}
 	var accounts []report.Account
 	for _, s := range r.Stages {

@@ -22,10 +22,10 @@ import (
 
 // seen is what testdata/probe.html finds. Boxes and bars are widths by tooltip.
 type seen struct {
-	Title, Text                    string
-	Tags, Attributes, Colours      []string
-	Overflows                      bool
-	Layers, Bars, ByModule, ByLine map[string]float64
+	Title, Text                            string
+	Tags, Attributes, Colours              []string
+	Overflows                              bool
+	Layers, Bars, ByKind, ByModule, ByLine map[string]float64
 }
 
 func browse(t *testing.T, r *report.Report) (s seen) {
@@ -90,7 +90,8 @@ func TestPageDrawsToScale(t *testing.T) {
 	require.InEpsilon(t, 80.0/40, s.Layers["free"]/s.Layers["weights"], 0.01)
 	require.InEpsilon(t, 120.0/40, s.Bars["new: 120.0 MiB"]/s.Bars["weights: 40.0 MiB"], 0.01)
 
-	perMiB := s.ByModule["weights: 40.0 MiB"] / 40
+	require.InEpsilon(t, 24.0/40, s.ByKind["activations: 24.0 MiB"]/s.ByKind["weights: 40.0 MiB"], 0.01)
+	perMiB := s.ByModule["activations: 24.0 MiB"] / 24
 	require.Greater(t, perMiB, 10.0)
 	require.InEpsilon(t, 24*perMiB, s.ByModule["body: 24.0 MiB"], 0.01)
 	require.InEpsilon(t, 16*perMiB, s.ByModule["body.conv: 16.0 MiB"], 0.01)

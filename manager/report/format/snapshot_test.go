@@ -107,3 +107,11 @@ func TestSnapshotWritesEachStackOnce(t *testing.T) {
 	r.Events = slices.Concat(r.Events[:3], slices.Repeat(r.Events[3:], 100))
 	require.Equal(t, 1, strings.Count(string(encode(t, format.Snapshot, r)), "aten::conv2d"))
 }
+
+func TestSnapshotPassesOverAPeakDuringTheLoad(t *testing.T) {
+	r := sample("")
+	r.Events = append([]torchbind.Event{
+		event(torchbind.EventSegmentAlloc, 100, 90), alloc(100, 90, torchbind.PurposeWeights, nil), event(torchbind.EventFree, 100, 90),
+	}, r.Events...)
+	require.Contains(t, view(t, r).Stats, "total_reserved: 170.0MiB\ntotal_allocated: 64.0MiB")
+}
