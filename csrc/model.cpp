@@ -42,8 +42,9 @@ std::unordered_set<StorageId> add_programs(tm_model& model, const Graphs& graphs
   return written;
 }
 
-// Gives all weights in order of first use. `opaque` is set if some are out of our sight.
-std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
+// Gives all weights: in order of first use if `paged`, and else in the file's order, which leaves the allocator's
+// blocks as PyTorch's load does. `opaque` is set if some are out of our sight.
+std::vector<Weight> collect_weights(const tm_model& model, bool paged, bool& opaque) {
   std::vector<at::Tensor> all = model.constants;
   opaque |= !for_each_tensor(model.module._ivalue(), [&](const at::Tensor& tensor) { all.push_back(tensor); });
   std::unordered_set<const c10::TensorImpl*> movable;
@@ -54,7 +55,7 @@ std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
   for (const auto& program : model.programs) {
     const Flow flow(*program->optimised.graph(), model.module._ivalue());
     flow.for_each_first_use([&](jit::Node*, const at::Tensor& tensor) {
-      if (movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
+      if (paged && movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
     });
     if (model.device.is_cuda()) std::ranges::move(flow.rnn_buffers(), std::back_inserter(rnn_buffers));
   }
@@ -75,7 +76,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
   tm_layout layout{};
   bool opaque = !constants.transparent;
   std::unordered_set<StorageId> counted;
-  for (Weight& weight : collect_weights(model, opaque)) {
+  for (Weight& weight : collect_weights(model, paged, opaque)) {
     const auto is_written = [&](const Part& part) { return written.contains(part.source.unsafeGetStorageImpl()); };
     const bool loose = !paged || weight.size == 0 || std::ranges::any_of(weight.parts, is_written);
     weight.offset = layout.range_bytes;

@@ -28,7 +28,8 @@ def measure(path: Path) -> list[dict[str, object]]:
         torch.cuda.reset_peak_memory_stats()
 
     end("context")
-    model = torch.jit.load(path, map_location="cuda").eval()
+    # map_location="cuda" would also move the 0-dim constants of traced shape arithmetic, of which BERT has one.
+    model = torch.jit.load(path).cuda().eval()
     end("load")
     x = (torch.randint(0, 100, (1, 128)) if path.name.startswith("text_") else torch.randn(1, 3, 224, 224)).cuda()
     end("inputs")

@@ -45,8 +45,11 @@ func (a *app) printStages(r *report.Report) {
 	if r.Managed {
 		path = ", through the manager"
 	}
-	a.printf("%s on %s (%s), libtorch %s%s\nWeights: %s MiB (%s bytes)\n\n",
-		printable(r.Model), r.Device, r.Product, r.Libtorch, path, mib(r.WeightsBytes), humanize.Comma(r.WeightsBytes))
+	a.printf("%s on %s (%s), libtorch %s%s\n", printable(r.Model), r.Device, r.Product, r.Libtorch, path)
+	if r.OutOfMemory == nil || r.WeightsBytes > 0 { // else the load itself ran out
+		a.printf("Weights: %s MiB (%s bytes)\n", mib(r.WeightsBytes), humanize.Comma(r.WeightsBytes))
+	}
+	a.printf("\n")
 	var rows []table.Row
 	for _, s := range r.Stages {
 		rows = append(rows, table.Row{s.Name, mib(s.Allocated), mib(s.Peak), mib(s.Reserved), mibIfKnown(s.Process)})

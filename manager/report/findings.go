@@ -28,6 +28,10 @@ func (r *run) findings() []Finding {
 			"Use a smaller batch (`torchmem fit` finds the largest), shrink the largest holder, or allow more memory.",
 			"In %s it ran %s.", o.Stage, o)
 	}
+	if r.starved {
+		f.add("starved", 0, "Allow more memory if speed matters.",
+			"An allocation was refused, and the call went on without it. cuDNN does so by choosing a slower plan.")
+	}
 	f.growth(r.report.Growth)
 	if sites := r.report.PeakSites; len(sites) > 0 {
 		var taken int64

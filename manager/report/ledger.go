@@ -23,11 +23,13 @@ type ledger struct {
 	blocks              map[uint64]block
 	live                Account
 	allocated, reserved int64
+	pools               int64   // the part of reserved that graphs hold
 	paged               Account // the part of live that lies outside the allocator
 	events, stage       int
 
 	peak     peak
 	refusal  *OutOfMemory // the latest
+	refusals int
 	timeline timeline
 }
 
@@ -126,9 +128,17 @@ func (l *ledger) apply(event torchbind.Event, from origin) {
 			l.live[Rounding] -= b.rounding
 		}
 	case torchbind.EventSegmentAlloc:
-		l.reserved += event.Bytes
+		l.reserve(event, event.Bytes)
 	case torchbind.EventSegmentFree:
-		l.reserved -= event.Bytes
+		l.reserve(event, -event.Bytes)
+	case torchbind.EventOutOfMemory:
+		l.refusals++
+	}
+}
+
+func (l *ledger) reserve(event torchbind.Event, bytes int64) {
+	if l.reserved += bytes; event.Pool != 0 {
+		l.pools += bytes
 	}
 }
 

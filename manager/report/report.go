@@ -53,6 +53,7 @@ type run struct {
 	stats     torchbind.Stats // at the end of the latest stage
 	roundest  torchbind.Block // the weight that rounding enlarged most
 	recording bool            // events still go into the report
+	starved   bool            // the calls went on after an allocation was refused
 	working   int             // the stage of the last call
 }
 
@@ -108,6 +109,7 @@ func (r *run) work(ctx context.Context) error {
 		}
 	}
 	r.working, r.recording = len(r.report.Stages)-1, false
+	r.starved = r.ledger.refusals > 0 && r.report.OutOfMemory == nil
 	peak := r.ledger.takePeak()
 	r.report.PeakBytes, r.report.PeakStage = peak.bytes, r.report.Stages[peak.stage].Name
 	r.report.PeakSites, r.report.PeakRest = peak.code, peak.rest
@@ -204,7 +206,7 @@ func (r *run) endCall() error {
 	}
 	r.freeOutputs()
 	err := r.follow()
-	r.history.observe(r.ledger.bySite(), r.ledger.allocated, r.ledger.reserved)
+	r.history.observe(r.ledger.bySite(), r.ledger.allocated, r.ledger.reserved-r.ledger.pools)
 	return err
 }
 
