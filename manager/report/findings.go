@@ -24,9 +24,11 @@ func (f *findings) add(topic string, bytes int64, cure, format string, args ...a
 func (r *run) findings() []Finding {
 	f, stage := findings{}, r.report.Stages[r.working]
 	if o := r.report.OutOfMemory; o != nil {
-		f.add("out-of-memory", o.Asked.Bytes,
-			"Use a smaller batch (`torchmem fit` finds the largest), shrink the largest holder, or allow more memory.",
-			"In %s it ran %s.", o.Stage, o)
+		cure := "Use a smaller batch (`torchmem fit` finds the largest), shrink the largest holder, or allow more memory."
+		if o.Asked.Kind == Weights {
+			cure = "The weights alone do not fit. Export them in a narrower dtype, or allow more memory."
+		}
+		f.add("out-of-memory", o.Asked.Bytes, cure, "In %s it ran %s.", o.Stage, o)
 	}
 	if r.starved {
 		f.add("starved", 0, "Allow more memory if speed matters.",
@@ -80,7 +82,7 @@ func (f *findings) growth(g Growth) {
 
 // process answers why the system shows more than the model's size.
 func (f *findings) process(r *Report, stage Stage) {
-	if stage.Process == nil {
+	if stage.Process == nil || r.OutOfMemory != nil {
 		return
 	}
 	kinds := slices.DeleteFunc(Kinds(), func(k Kind) bool { return k == Weights || stage.Account[k] < notable })
