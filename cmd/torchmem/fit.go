@@ -174,13 +174,12 @@ func (a *app) printFit(f fitted, verify bool) {
 	a.table(0, header, rows)
 
 	a.printf("\nA peak counts the weights (%s MiB), inputs, activations, results and library workspaces.\n", mib(f.WeightsBytes))
-	if outside := "the CUDA context and kernels"; f.ContextBytes != nil || f.Device != "cpu" {
-		if f.Device == "cpu" {
-			outside = "the program and its libraries"
-		}
-		a.printf("On top of it, and of the budget, come %s (MiB: %s).\n", outside, mibIfKnown(f.ContextBytes))
+	outside, allowance := "the CUDA context and kernels", "Low and high allow for that, but are no guarantee."
+	if f.Device == "cpu" {
+		outside, allowance = "the program and its libraries", "On the CPU they count as tensors, so the range does not allow for that."
 	}
-	a.printf("Libraries choose a workspace for each shape anew. Low and high allow for that, but are no guarantee.\n")
+	a.printf("On top of it, and of the budget, come %s (MiB: %s).\n", outside, mibIfKnown(f.ContextBytes))
+	a.printf("Libraries choose their workspaces for each shape anew. %s\n", allowance)
 	if last := f.Predictions[len(f.Predictions)-1]; last.Site != nil {
 		a.printf("Batch %d peaks at %s\n", last.Batch, describeFitSite(last.Site))
 	}

@@ -39,7 +39,7 @@ func (t *timeline) newAllocator(limit int64) allocator {
 	if !t.cuda {
 		return &mapping{unit: 1, room: limit - withWaste(t.weights)}
 	}
-	c := &caching{room: limit}
+	c := &caching{room: limit - 1} // libtorch keeps the cap as a fraction, which may round down
 	for _, s := range t.segments {
 		if c.room -= s.Size; s.Stream == t.stream {
 			c.adopt(s)

@@ -97,10 +97,15 @@ func newLaw(at place, points []point) law {
 		steepest = last.value / last.batch
 		l.sizes[likely] = line(last, steepest)
 	case !l.regular:
+		if scratch {
+			first = points[len(points)-2] // smaller batches are likelier to have had another algorithm
+		}
 		l.sizes[likely] = line(last, min(slope(first, last), last.value/last.batch))
 	}
 	l.sizes[low], l.sizes[high] = line(last, 0), line(last, steepest)
-	if all := through(points...); !scratch && len(points) > 2 && !slices.ContainsFunc(all.coefficients, func(c float64) bool { return c < 0 }) {
+	if scratch {
+		l.sizes[low] = line(point{}, 0) // another algorithm may need none
+	} else if all := through(points...); len(points) > 2 && !slices.ContainsFunc(all.coefficients, func(c float64) bool { return c < 0 }) {
 		l.sizes[high] = all // it grows ever faster
 	}
 	return l

@@ -2,6 +2,7 @@ package fit
 
 import (
 	"math"
+	"strings"
 
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -15,6 +16,11 @@ type place struct {
 
 func (p place) isWorkspace() bool {
 	return p.purpose == torchbind.PurposeWorkspace || p.purpose == torchbind.PurposeScratch
+}
+
+// isConvolved reports whether the place makes a convolution's result.
+func (p place) isConvolved() bool {
+	return p.purpose == torchbind.PurposeOperator && p.site != nil && strings.Contains(p.site.Operator, "conv")
 }
 
 type allocation struct {
@@ -87,40 +93,71 @@ type outcome struct {
 	refused         bool // by the cap
 }
 
+// A player keeps the sums while a timeline is played.
+type player struct {
+	outcome
+	memory             allocator
+	blocks             map[*allocation]*block // the live ones
+	live, inWorkspaces int64
+}
+
 // play makes and frees the allocations at another batch's sizes, under a cap or NoCap.
 func (t *timeline) play(batch int, which estimate, limit int64) outcome {
-	var (
-		memory          = t.newAllocator(limit)
-		blocks          = make([]*block, len(t.allocations))
-		live, workspace = t.weights, int64(0)
-		o               = outcome{peak: live}
-	)
+	p := player{outcome: outcome{peak: t.weights}, memory: t.newAllocator(limit), blocks: map[*allocation]*block{}, live: t.weights}
 	for _, act := range t.actions {
-		a := t.allocations[act.allocation]
-		var change int64
-		if act.frees {
-			change = -blocks[act.allocation].size
-			memory.free(blocks[act.allocation])
-		} else {
-			size := a.requested
-			if batch != t.Batch {
-				size = a.law.size(batch, which)
+		switch a := t.allocations[act.allocation]; {
+		case p.refused:
+			return p.outcome
+		case act.frees:
+			p.free(a)
+		case batch == t.Batch:
+			p.allocate(a, a.requested)
+		default:
+			size := a.law.size(batch, which)
+			if p.allocate(a, size); which == high && t.cuda && a.isConvolved() {
+				p.transpose(a, size)
 			}
-			b := memory.allocate(size)
-			if b == nil {
-				return outcome{peak: math.MaxInt64, refused: true}
-			}
-			blocks[act.allocation], change = b, b.size
-		}
-		if live += change; a.isWorkspace() {
-			workspace += change
-		}
-		if live > o.peak {
-			o = outcome{peak: live, workspace: workspace, site: a.site}
-		}
-		if live > largestSize {
-			break // before the sum overflows
 		}
 	}
-	return o
+	return p.outcome
+}
+
+func (p *player) allocate(a *allocation, size int64) {
+	b := p.memory.allocate(size)
+	if b == nil || p.live > largestSize {
+		p.outcome = outcome{peak: math.MaxInt64, refused: true}
+		return
+	}
+	p.blocks[a] = b
+	if p.count(a, b.size); p.live > p.peak {
+		p.outcome = outcome{peak: p.live, workspace: p.inWorkspaces, site: a.site}
+	}
+}
+
+func (p *player) free(a *allocation) {
+	if b := p.blocks[a]; b != nil {
+		delete(p.blocks, a)
+		p.count(a, -b.size)
+		p.memory.free(b)
+	}
+}
+
+func (p *player) count(a *allocation, change int64) {
+	if p.live += change; a.isWorkspace() {
+		p.inWorkspaces += change
+	}
+}
+
+// transpose plays a workspace that no small batch may have shown: cuDNN can choose to copy a convolution's input and
+// result into another layout. The largest other live tensor stands for the input.
+func (p *player) transpose(result *allocation, size int64) {
+	var input int64
+	for a, b := range p.blocks {
+		if a != result && !a.isWorkspace() {
+			input = max(input, b.size)
+		}
+	}
+	copies := &allocation{place: place{result.site, torchbind.PurposeScratch}}
+	p.allocate(copies, input+size)
+	p.free(copies)
 }
