@@ -46,8 +46,9 @@ std::unordered_set<StorageId> add_programs(tm_model& model) {
   return written;
 }
 
-// Gives all weights in order of first use. `opaque` is set if some are out of our sight.
-std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
+// Gives all weights: in order of first use if `paged`, and else in the file's order, which leaves the allocator's
+// blocks as PyTorch's load does. `opaque` is set if some are out of our sight.
+std::vector<Weight> collect_weights(const tm_model& model, bool paged, bool& opaque) {
   std::vector<at::Tensor> all;
   const auto add = [&](const at::Tensor& tensor) { all.push_back(tensor); };
   opaque |= !for_each_tensor(model.constants, add);
@@ -60,7 +61,7 @@ std::vector<Weight> collect_weights(const tm_model& model, bool& opaque) {
   for (const auto& program : model.programs) {
     const Flow flow(*program->optimised.graph(), model.module._ivalue());
     flow.for_each_first_use([&](jit::Node*, const at::Tensor& tensor) {
-      if (movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
+      if (paged && movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
     });
     if (model.device.is_cuda()) std::ranges::move(flow.rnn_buffers(), std::back_inserter(rnn_buffers));
   }
@@ -80,7 +81,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
   tm_layout layout{};
   bool opaque = !constants.transparent;
   std::unordered_set<StorageId> counted;
-  for (Weight& weight : collect_weights(model, opaque)) {
+  for (Weight& weight : collect_weights(model, paged, opaque)) {
     const auto is_written = [&](const Part& part) { return written.contains(part.source.unsafeGetStorageImpl()); };
     const bool loose = !paged || weight.size == 0 || std::ranges::any_of(weight.parts, is_written);
     weight.offset = layout.range_bytes;
@@ -139,6 +140,7 @@ TM_EXPORT tm_error* tm_model_load(int32_t fd, int64_t size, int32_t device, int3
   return guard([&] {
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, paged || device >= 0);
+    const Scoped<int16_t> loading(purpose, TM_FOR_WEIGHTS);
     std::unordered_map<const void*, int64_t> unread;
     jit::Module module = read_module(fd, size, {deferred, static_cast<size_t>(count)}, unread);
     auto model = std::make_unique<tm_model>(std::move(module), torch_device(device));
@@ -174,6 +176,7 @@ TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* b
   return guard([&] {
     const at::NoGradGuard no_gradients;
     const Scoped uncounted(cpu_uncounted, true);
+    const Scoped<int16_t> loading(purpose, TM_FOR_WEIGHTS);
     *bytes = 0;
     if (model->device.is_cuda()) {
       for (const auto& tensor : sparse_weights(*model))

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/torchmem/torchmem/internal/allocconf"
 )
 
 // A Device is the CPU or one GPU. There is one for each in a process, and it is never closed.
@@ -20,6 +22,8 @@ type Device struct {
 	pageBytes int64
 
 	paged, pinned atomic.Int64
+	watches       watches
+	inventory     inventory
 
 	laneMutex sync.Mutex
 	lane      *Lane // runs every Model; started on first use
@@ -134,13 +138,17 @@ type Stats struct {
 func (d *Device) Stats() (Stats, error) {
 	var c C.tm_stats
 	err := check(C.tm_stats_get(d.index, &c))
+	return d.statsOf(&c), err
+}
+
+func (d *Device) statsOf(c *C.tm_stats) Stats {
 	return Stats{
 		Allocated: int64(c.allocated), PeakAllocated: int64(c.peak_allocated),
 		Reserved: int64(c.reserved), PeakReserved: int64(c.peak_reserved), GraphPools: int64(c.graph_pools),
 		Paged: d.paged.Load(), Pinned: d.pinned.Load(),
 		Allocations: int64(c.allocations), OutOfMemory: int64(c.out_of_memory),
 		SystemAllocations: int64(c.system_allocations), SystemFrees: int64(c.system_frees),
-	}, err
+	}
 }
 
 // ResetPeakStats lowers both peaks to the current figures.
@@ -155,6 +163,10 @@ const NoCap = -1
 // SetMemoryCap limits the allocator's reserved bytes. An allocation past it empties the cache, and then fails with
 // [ErrOutOfMemory]. Memory that is already held stays. A manager sets the cap of its device itself.
 func (d *Device) SetMemoryCap(bytes int64) error {
+	if bytes > 0 && d.IsCUDA() && allocconf.Expandable() {
+		// libtorch checks a request, rounded to 2 MiB, against the cap, and then maps whole pages of 20 MiB.
+		bytes = max(0, bytes-18<<20)
+	}
 	return check(C.tm_set_cap(d.index, C.int64_t(bytes)))
 }
 

@@ -74,6 +74,7 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 	}
 	m.fixed.Device = m.weights.size()
 	m.life = newLifetime("model " + file.Path())
+	enlist(m, &m.program, file.Path(), (*PagedModel).weightRows)
 	return m, nil
 }
 
@@ -159,10 +160,11 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 		if err := m.weights.fill(ctx, m.source, m.host); err != nil {
 			return errors.Join(err, m.park())
 		}
-		m.device.paged.Add(m.fixed.Device)
+		m.device.addPaged(m.fixed.Device)
 		m.calls.Lock()
 		defer m.calls.Unlock()
 		m.resident = true
+		m.listing.resident.Store(true)
 		return nil
 	})
 }
@@ -199,7 +201,8 @@ func (m *PagedModel) unmap() error {
 		return nil
 	}
 	m.resident = false
-	defer m.device.paged.Add(-m.fixed.Device)
+	m.listing.resident.Store(false)
+	defer m.device.addPaged(-m.fixed.Device)
 	return m.weights.empty()
 }
 

@@ -43,6 +43,11 @@ type Weight struct {
 
 // Weights lists the model's tensors, attributes first, once a running call has ended.
 func (m *Model) Weights(ctx context.Context) ([]Weight, error) {
+	rows, err := m.weightRows(ctx)
+	return parseWeights(rows, m.info.WeightsBytes), err
+}
+
+func (m *Model) weightRows(ctx context.Context) ([]any, error) {
 	arguments, err := NewArguments()
 	if err != nil {
 		return nil, err
@@ -58,12 +63,17 @@ func (m *Model) Weights(ctx context.Context) ([]Weight, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseWeights(rows.([]any), m.info.WeightsBytes), nil
+	return rows.([]any), nil
 }
 
 // Weights lists the model's tensors, attributes first, once running calls have ended. It reads none of them, so the
 // model may be evicted. On a GPU, the parameters of an RNN share one storage, as cuDNN wants.
-func (m *PagedModel) Weights() (weights []Weight, err error) {
+func (m *PagedModel) Weights() ([]Weight, error) {
+	rows, err := m.weightRows()
+	return parseWeights(rows, m.info.WeightsBytes), err
+}
+
+func (m *PagedModel) weightRows() (rows []any, err error) {
 	err = m.move(func() error {
 		m.calls.Lock()
 		defer m.calls.Unlock()
@@ -71,13 +81,11 @@ func (m *PagedModel) Weights() (weights []Weight, err error) {
 		if err != nil {
 			return err
 		}
-		rows, err := m.device.takeResult(result)
-		if err == nil {
-			weights = parseWeights(rows.([]any), m.info.WeightsBytes)
-		}
+		value, err := m.device.takeResult(result)
+		rows, _ = value.([]any)
 		return err
 	})
-	return weights, err
+	return rows, err
 }
 
 func (p *program) inspect() (*C.tm_result, error) {
