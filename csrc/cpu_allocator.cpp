@@ -92,6 +92,10 @@ class Cpu final : public Backend, public c10::Allocator {
     cpu_latest = data;
     return {data, data, &free_data, at::kCPU};
   }
+  [[gnu::no_sanitize_address]] void count(void* data) {
+    Header* header = static_cast<Header*>(data) - 1;
+    if (!header->counted) take(header->requested, header->size, header);
+  }
   c10::DeleterFnPtr raw_deleter() const override { return &free_data; }
   void copy_data(void* to, const void* from, size_t size) const override { default_copy_data(to, from, size); }
 
@@ -152,11 +156,12 @@ class Cpu final : public Backend, public c10::Allocator {
     recorder.publish(event);
   }
 
-  Header* take(int64_t requested, int64_t size) {
+  // Counts a block from the cache or the system, or else the one that is given.
+  Header* take(int64_t requested, int64_t size, void* given = nullptr) {
     const tm_event request = recorder.tracing() ? recorder.request(requested) : tm_event{};
     std::lock_guard lock(mutex_);
     void* block = nullptr;
-    if (auto found = cache_.find(size); found != cache_.end()) {
+    if (auto found = cache_.find(size); !given && found != cache_.end()) {
       block = cache_.extract(found).mapped();
       cached_ -= size;
     } else {
@@ -168,7 +173,7 @@ class Cpu final : public Backend, public c10::Allocator {
         refuse("tried to allocate ", requested, " bytes on the CPU, with ", stats_.reserved, " in use and a cap of ",
                cap_);
       }
-      if ((block = system_allocate(size)) == nullptr) {
+      if ((block = given ? given : system_allocate(size)) == nullptr) {
         publish(TM_REFUSAL, nullptr, requested, 0, request);
         return nullptr;
       }
@@ -228,6 +233,10 @@ class Cpu final : public Backend, public c10::Allocator {
 }  // namespace
 
 Backend& cpu_backend() { return Cpu::get(); }
+
+void count_cpu_block(void* data) {
+  if (data != nullptr) Cpu::get().count(data);
+}
 
 void install_cpu_allocator() { c10::SetCPUAllocator(&Cpu::get(), /*priority=*/1); }
 

@@ -9,6 +9,9 @@ void install_cpu_allocator();
 // for itself, and for threads that serve a GPU.
 inline thread_local bool cpu_uncounted = false;
 
+// Makes a block that was allocated uncounted count from now on. It throws if the cap has no room for it.
+void count_cpu_block(void* data);
+
 // This thread's latest CPU allocation.
 inline thread_local const void* cpu_latest = nullptr;
 

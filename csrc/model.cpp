@@ -96,7 +96,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
     layout.weights_bytes += weight.size;
     if (!loose) {
       model.paged.push_back(std::move(weight));
-    } else if (model.device.is_cuda()) {
+    } else if (paged || model.device.is_cuda()) {
       model.parked.push_back(std::move(weight));
     }
   }
@@ -186,8 +186,13 @@ TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* b
     if (to_device) {
       std::ranges::reverse(model->parked);
       for (; !model->parked.empty(); model->parked.pop_back()) {
-        model->parked.back().move_to(model->device);
-        *bytes += model->parked.back().size;
+        Weight& weight = model->parked.back();
+        if (model->device.is_cuda()) {
+          weight.move_to(model->device);
+        } else {
+          count_cpu_block(weight.parts.front().source.mutable_data());
+        }
+        *bytes += weight.size;
       }
       return;
     }

@@ -40,6 +40,15 @@ void move_result(jit::Node* node, at::Device target) {
   node->output()->replaceAllUsesAfterNodeWith(moved->node(), moved);
 }
 
+// Arithmetic takes a host scalar beside a GPU tensor. Once it has been given a shape, nothing does.
+bool is_given_a_shape(const jit::Value* scalar) {
+  static const std::set<std::string_view> shaping = {"expand",  "expand_as",    "broadcast_to", "repeat",
+                                                     "tile",    "unsqueeze",    "view",         "reshape",
+                                                     "flatten", "ListConstruct"};
+  return std::ranges::any_of(scalar->uses(),
+                             [](const jit::Use& use) { return shaping.contains(use.user->kind().toUnqualString()); });
+}
+
 }  // namespace
 
 Constants retarget(const Graphs& graphs, at::Device target) {
@@ -74,7 +83,8 @@ Constants retarget(const Graphs& graphs, at::Device target) {
     const c10::IValue value = jit::toIValue(node->output()).value_or(c10::IValue());
     for_each_sparse(value, [&](const at::Tensor& tensor) { constants.on_device.push_back(tensor); });
     constants.transparent &= for_each_tensor(value, [&](const at::Tensor& tensor) {
-      const bool moves = tensor.dim() > 0 || device_scalars.contains(tensor.unsafeGetTensorImpl());
+      const bool moves = tensor.dim() > 0 || device_scalars.contains(tensor.unsafeGetTensorImpl()) ||
+                         (tensor.is_floating_point() && is_given_a_shape(node->output()));
       (moves ? constants.on_device : constants.on_host).push_back(tensor);
     });
   });

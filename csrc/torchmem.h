@@ -201,7 +201,8 @@ enum { TM_PARAMETER, TM_BUFFER, TM_ATTRIBUTE, TM_CONTAINED, TM_CONSTANT, TM_PACK
 TM_API(tm_model_inspect, (tm_model * model, tm_result** out), (model, out))
 // Points the paged weights at the range that starts at `base`. It reads and writes no weight.
 TM_API(tm_model_bind, (tm_model * model, uint64_t base), (model, base))
-// Copies the loose weights to the device (`to_device` is 1) or back to the host, and gives their size.
+// Copies the loose weights to the device (`to_device` is 1) or back to the host, and gives their size. On the CPU
+// they stay where they are, and the first move makes them count against the allocator.
 TM_API(tm_model_move, (tm_model * model, int32_t to_device, int64_t* bytes), (model, to_device, bytes))
 TM_API(tm_model_free, (tm_model * model), (model))
 

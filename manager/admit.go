@@ -40,6 +40,13 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 			if err != nil {
 				return err
 			}
+			// Lanes share one cap, so a guess that is too low takes another call's room, and one with state gets no retry.
+			if m.config.Lanes > 1 && (t.serial && m.guesses > 0 || t.guessed && m.serials > 0) {
+				if err := m.wait(ctx); err != nil {
+					return err
+				}
+				continue
+			}
 			step, err := m.makeRoom(ctx, r, e, &situation)
 			switch {
 			case err != nil:
@@ -65,7 +72,7 @@ func (m *Manager) ask(t *ticket) (admission.Request, error) {
 		m.probe()
 	}
 	floor := m.cost(e) + m.kept - e.kept // with everything else evicted
-	if floor > m.ledger.Budget {
+	if floor+e.footprint.State > m.ledger.Budget {
 		return admission.Request{}, m.tooLarge(e)
 	}
 	if t.arguments != nil && floor+t.arguments.Size().Bytes > m.ledger.Budget {
@@ -100,6 +107,9 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	s.KeepCache = m.cache.keeps()
 	var err error
 	step := m.ledger.Next(r, *s)
+	if (step == admission.EmptyCache || step == admission.Release) && m.device.IsCUDA() && m.running > 0 {
+		return admission.Wait, m.wait(ctx) // both would wait for the running calls too, but deaf to ctx
+	}
 	switch step {
 	case admission.Evict:
 		cause := CausePressure
@@ -148,13 +158,25 @@ func (m *Manager) enter(t *ticket, r admission.Request) (entered bool, err error
 	}
 	m.ledger.Begin(r.Need)
 	t.admitted, t.need = true, r.Need
+	m.tally(t, 1)
 	return true, nil
+}
+
+func (m *Manager) tally(t *ticket, count int) {
+	if t.serial {
+		m.serials += count
+	} else if t.guessed {
+		m.guesses += count
+	}
 }
 
 func (m *Manager) tooLarge(e *entry) error {
 	detail := ""
 	if others := m.kept - e.kept; others > 0 {
-		detail = fmt.Sprintf(", of which pinned models and state hold %s", mebibytes(others))
+		detail = fmt.Sprintf(", of which pinned models hold %s", mebibytes(others))
+	}
+	if m.ledger.Floor >= 1<<20 {
+		detail += fmt.Sprintf("; state and workspaces hold %s", mebibytes(m.ledger.Floor))
 	}
 	if m.ledger.Budget < m.budget {
 		detail += fmt.Sprintf("; other processes leave only %s", mebibytes(m.ledger.Budget))

@@ -23,11 +23,15 @@ type entry struct {
 	model     *torchbind.PagedModel // nil until parsed
 	info      torchbind.Info
 	footprint torchbind.Footprint
+	arrived   bool // has been resident since it was parsed
 	resident  bool
 	cached    bool   // has a copy in pinned memory, or is about to
 	leaving   bool   // an eviction has chosen it, so it admits no call
 	rivals    int    // other versions that are warming up or draining, for which its pin gives way
 	heir      *entry // the version that replaced it
+	pinning   int    // calls of Pin under way
+	draining  int    // calls of Evict that are waiting, behind which new calls wait
+	starved   bool   // has state, and a call has run out of memory
 	pinned    bool
 	farewell  Cause
 
@@ -49,12 +53,15 @@ type entry struct {
 // smallKept is host memory that a model may keep while evicted, uncharged, as it keeps its code.
 const smallKept = 1 << 20
 
-func (e *entry) stays() bool { return e.pinned && e.rivals == 0 }
+func (e *entry) stays() bool { return (e.pinned || e.pinning > 0) && e.rivals == 0 }
 
 func (e *entry) stateful() bool { return e.info.State != "" }
 
+// hasState means that unloading the model could lose something.
+func (e *entry) hasState() bool { return e.stateful() && e.arrived }
+
 // packed means that much of the model can be freed only by closing it.
-func (e *entry) packed() bool { return !e.stateful() && e.footprint.Kept > smallKept }
+func (e *entry) packed() bool { return !e.hasState() && e.footprint.Kept > smallKept }
 
 // cost is what the model takes of the budget while it is resident.
 func (m *Manager) cost(e *entry) int64 {
@@ -72,7 +79,7 @@ func (m *Manager) settle(e *entry) {
 		switch {
 		case m.device.IsCUDA():
 			hosted = e.footprint.Kept + e.footprint.State
-		case e.stateful():
+		case e.hasState():
 			charged, kept = e.footprint.Kept, e.footprint.Kept
 		case e.packed():
 			charged = e.footprint.Kept

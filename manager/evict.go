@@ -49,7 +49,7 @@ type Eviction struct {
 	Cause Cause  `json:"cause"`
 }
 
-// Evict waits until no call is using a model, and gives its device memory back to the system.
+// Evict waits for the calls that are using a model, ahead of new ones, and gives its device memory back to the system.
 func (m *Manager) Evict(ctx context.Context, name string) error {
 	return m.EvictTo(ctx, name, TierHost)
 }
@@ -70,6 +70,11 @@ func (m *Manager) EvictTo(ctx context.Context, name string, tier Tier) error {
 }
 
 func (m *Manager) evictWhenIdle(ctx context.Context, e *entry, to Tier, cause Cause) error {
+	e.draining++
+	defer func() {
+		e.draining--
+		m.signal()
+	}()
 	for !e.pinned && (e.users > 0 || e.leaving || e.preparing != nil) {
 		if err := m.wait(ctx); err != nil {
 			return err
@@ -146,7 +151,7 @@ func (m *Manager) lower(e *entry, fromDevice bool, to Tier, cause Cause) (events
 	}
 	m.count(e, func(c *Counters) { c.Evictions += int64(len(events)) })
 	if e.footprint = e.model.Footprint(); to == tierUnloaded {
-		e.model = nil
+		e.model, e.arrived = nil, false
 	}
 	if e.stateful() {
 		err = errors.Join(err, m.observe())
@@ -226,7 +231,7 @@ func (m *Manager) trimCode() {
 	for m.code > maxCode {
 		var spare int64
 		victim := m.choose(maps.Keys(m.entries), func(e *entry) int64 {
-			if e.model == nil || e.tier() != TierFile || e.stateful() || e.pinned || !m.unwanted(e) {
+			if e.model == nil || e.tier() != TierFile || e.hasState() || e.pinned || !m.unwanted(e) {
 				return -1
 			}
 			spare += e.code

@@ -35,6 +35,7 @@ type request struct {
 	atLeast   int64                // the need that the last shortage suggests
 	hadAll    bool                 // that shortage came with every other model evicted
 	shortages int
+	accepted  bool // has had a place in the queue, so a later attempt is not turned away
 }
 
 func (m *Manager) call(ctx context.Context, e *entry, method string, args []any) (any, error) {

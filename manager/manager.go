@@ -48,6 +48,8 @@ type Manager struct {
 	code       int64 // operations of parsed models
 	waiting    int   // calls that have no lane yet
 	running    int   // calls that have one
+	serials    int   // admitted calls of models with state
+	guesses    int   // admitted calls whose need is a guess
 	leaving    int   // evictions under way
 	graphs     list.List
 	laneGraphs [maxLanes]int

@@ -59,16 +59,8 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 		return named(name, err)
 	}
 	defer m.drop(e)
-	current, _ := m.hold(name)
-	if current != nil {
-		m.addRival(current, 1)
-		defer m.drop(current)
-		defer m.addRival(current, -1)
-	}
-	if len(r.examples) > 0 || current != nil {
-		if err := m.warmUp(ctx, e, r.examples); err != nil {
-			return named(name, err)
-		}
+	if err := m.vet(ctx, e, r.examples); err != nil {
+		return named(name, err)
 	}
 
 	m.mu.Lock()
@@ -90,11 +82,27 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 	return nil
 }
 
-func (m *Manager) addRival(e *entry, count int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	e.rivals += count
-	m.settle(e)
+// vet warms an entry up if it has examples, or is to replace a version that works.
+func (m *Manager) vet(ctx context.Context, e *entry, examples []example) error {
+	current, _ := m.hold(e.name)
+	if current == nil {
+		if len(examples) == 0 {
+			return nil
+		}
+		return m.warmUp(ctx, e, examples)
+	}
+	defer m.drop(current)
+	m.change(current, func() { current.rivals++ })
+	err := m.warmUp(ctx, e, examples)
+	restore := false
+	m.change(current, func() {
+		current.rivals--
+		restore = err != nil && current.pinned && !current.resident
+	})
+	if restore {
+		_ = m.prefetch(ctx, current) // failing that, its next call brings it back
+	}
+	return err
 }
 
 func named(name string, err error) error {

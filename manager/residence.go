@@ -26,10 +26,9 @@ func (m *Manager) Pin(ctx context.Context, name string) error {
 		return err
 	}
 	defer m.drop(e)
-	was := m.setPin(e, true)
-	if err = m.prefetch(ctx, e); err != nil {
-		m.setPin(e, was)
-	}
+	m.change(e, func() { e.pinning++ })
+	err = m.prefetch(ctx, e)
+	m.change(e, func() { e.pinning, e.pinned = e.pinning-1, e.pinned || err == nil })
 	return named(name, err)
 }
 
@@ -40,16 +39,16 @@ func (m *Manager) Unpin(name string) error {
 		return err
 	}
 	defer m.drop(e)
-	m.setPin(e, false)
+	m.change(e, func() { e.pinned = false })
 	return nil
 }
 
-func (m *Manager) setPin(e *entry, pinned bool) (was bool) {
+// change edits an entry under m.mu.
+func (m *Manager) change(e *entry, edit func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	was, e.pinned = e.pinned, pinned
+	edit()
 	m.settle(e)
-	return was
 }
 
 // A flight is slow work that all who need it share. It belongs to no caller, so one who leaves fails no other, and a
@@ -188,10 +187,10 @@ func (m *Manager) swapIn(e *entry) error {
 			return err
 		}
 		m.mu.Lock()
-		grew := e.charged > charged && m.ledger.Used() > m.ledger.Budget
+		grew := e.footprint.State > 0 || e.charged > charged && m.ledger.Used() > m.ledger.Budget
 		m.mu.Unlock()
 		if grew {
-			return errAgain // the file understated the model
+			return errAgain // it was admitted on the file's word, which says nothing of state
 		}
 	}
 	if e.footprint.State > 0 {
@@ -203,13 +202,24 @@ func (m *Manager) swapIn(e *entry) error {
 		}
 	}
 	err := e.model.SwapIn(m.alive)
+	// State that has begun to count against the CPU's allocator would otherwise hold its room for good.
+	unload := err != nil && !e.arrived && e.footprint.State > 0 && !m.device.IsCUDA()
+	if unload {
+		err = errors.Join(err, e.model.Close())
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if unload {
+		e.model = nil
+	}
 	if err != nil {
 		m.probe() // another process may have taken the memory, or the context may have died
 		return cmp.Or(m.lost, err)
 	}
-	e.resident, e.lastUsed = true, time.Now()
+	e.resident, e.arrived, e.lastUsed, e.footprint = true, true, time.Now(), e.model.Footprint()
+	if e.stateful() {
+		m.note(m.observe())
+	}
 	m.count(e, func(c *Counters) { c.SwapIns++; c.MovedBytes += e.info.WeightsBytes })
 	m.settle(e)
 	m.watchIdle(e, e.idleTimeout)

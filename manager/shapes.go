@@ -31,6 +31,7 @@ func (m *Manager) need(t *ticket) int64 {
 		return 0
 	}
 	s := t.shape()
+	t.guessed = s == nil
 	if t.onGraph = s != nil && s.captured(); t.onGraph {
 		return 0
 	}
@@ -50,7 +51,7 @@ func (m *Manager) need(t *ticket) int64 {
 	switch {
 	case !t.entry.stateful():
 		return need
-	case bounded:
+	case s != nil || bounded && !t.entry.starved:
 		return 2 * need // it gets no second attempt, and its state may have grown
 	}
 	return admission.Unbounded
@@ -74,8 +75,11 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 	defer m.mu.Unlock()
 	s := t.shape()
 	if err != nil {
-		// The next call of a model with state must not meet the same wall.
-		if s != nil {
+		if t.serial {
+			// Its size does not follow from its tensors' alone. From now on it gets all the room for any call not measured.
+			t.entry.starved = true
+			delete(t.entry.shapes, shapeKey{t.method, string(t.arguments.Signature())})
+		} else if s != nil {
 			s.Peak = max(s.Peak, m.estimator.Retry(t.need))
 		}
 		return

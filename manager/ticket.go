@@ -20,6 +20,7 @@ type ticket struct {
 	hasAll   bool // was given all that eviction can free
 	alone    bool // was given graphs' and workspaces' room too
 	state    bool // has to bring state back to the GPU's allocator
+	guessed  bool // its need has not been measured
 	onGraph  bool // was admitted with no room to run in, because every lane has its graph
 	lane     *lane
 
@@ -40,15 +41,25 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if m.waiting >= m.config.MaxQueue {
+	if !t.accepted && m.waiting >= m.config.MaxQueue {
 		return fmt.Errorf("%w: the limit is %d", ErrQueueFull, m.config.MaxQueue)
 	}
 	m.waiting++
 	e.refs++
-	t.queued = true
+	t.queued, t.accepted = true, true
 
+	for e.draining > 0 {
+		if err := m.wait(ctx); err != nil {
+			return err
+		}
+	}
 	if err := m.prepare(ctx, e); err != nil {
 		return err
+	}
+	if e.model != nil && t.arguments != nil { // a mistyped name should evict nothing
+		if _, err := e.info.Method(t.method); err != nil {
+			return err
+		}
 	}
 	if err := m.takeTurn(ctx, t); err != nil {
 		return err
@@ -130,6 +141,7 @@ func (m *Manager) finish(t *ticket, err error) {
 	}
 	if t.admitted {
 		m.ledger.End(t.need)
+		m.tally(t, -1)
 		e.users--
 		e.lastUsed = time.Now()
 		m.settle(e)

@@ -3,6 +3,7 @@ package torchbind
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -26,8 +27,9 @@ type PagedModel struct {
 	fixed   Footprint    // all but State
 	state   atomic.Int64 // bytes of loose weights when they last moved
 
-	moving sync.Mutex // guards host, and is held through each change of residence
+	moving sync.Mutex // guards the next two, and is held through each change of residence
 	host   *hostMemory
+	unread []part // state on the CPU, until the first swap-in
 
 	calls    sync.RWMutex // held for reading by each call
 	resident bool
@@ -39,11 +41,10 @@ type Footprint struct {
 	Device int64
 	// HostCopy is what [PagedModel.CopyToHost] takes. It is zero on the CPU.
 	HostCopy int64
-	// State is what weights that calls may write take from a GPU's allocator while it is resident. They wait in host
-	// memory while it is not. It is zero on the CPU.
+	// State is what the next swap-in takes from the allocator, for weights that calls may write. A GPU's wait in host
+	// memory while it is evicted. The CPU's stay in the allocator, so this is zero after the first swap-in.
 	State int64
-	// Kept is host memory that only Close frees: packed weights, weights that the file does not hold as they are, and,
-	// on the CPU, those that calls may write.
+	// Kept is host memory that only Close frees: packed weights, and weights that the file does not hold as they are.
 	Kept int64
 }
 
@@ -66,7 +67,10 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 		m.fixed.HostCopy = hostSize(layout.rangeBytes)
 		err = m.placeOnGPU(layout.rangeBytes, options)
 	} else {
-		m.fixed.Kept += loose
+		m.unread = slices.DeleteFunc(layout.parts, func(p part) bool { return p.offset >= 0 })
+		if loose > 0 {
+			m.state.Store(loose + loose/8 + int64(len(m.unread))*128) // with the allocator's rounding
+		}
 		m.weights, err = newCPURange(&m.program, layout.rangeBytes, options.Poison)
 	}
 	if err != nil {
@@ -156,6 +160,13 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 		}
 		if _, err := m.moveLoose(true); err != nil {
 			return errors.Join(err, m.park())
+		}
+		if m.unread != nil {
+			if err := fillLoose(ctx, m.source.archive, m.unread); err != nil {
+				return err
+			}
+			m.unread = nil
+			m.state.Store(0)
 		}
 		if err := m.weights.fill(ctx, m.source, m.host); err != nil {
 			return errors.Join(err, m.park())

@@ -38,7 +38,7 @@ type layout struct {
 	opaqueBytes int64 // estimated from the file
 }
 
-// parse loads the code, and the loose weights, to the host. All that it reads is CRC-checked.
+// parse loads the code to the host. All that it reads is CRC-checked.
 func (d *Device) parse(ctx context.Context, file *File, paged bool) (*program, layout, error) {
 	a := file.archive
 	if err := cmp.Or(ctx.Err(), a.Unchanged(), a.Verify(ctx, file.eager)); err != nil {
@@ -79,7 +79,10 @@ func (d *Device) parse(ctx context.Context, file *File, paged bool) (*program, l
 		}
 		l.opaqueBytes = max(0, l.opaqueBytes-int64(c.weights_bytes))
 	}
-	if err := cmp.Or(a.Unchanged(), fillLoose(ctx, a, l.parts), p.describe()); err != nil {
+	if !paged || d.IsCUDA() { // on the CPU, a paged model's state waits until the budget has room for it
+		err = fillLoose(ctx, a, l.parts)
+	}
+	if err := cmp.Or(a.Unchanged(), err, p.describe()); err != nil {
 		return nil, layout{}, errors.Join(err, p.free())
 	}
 	p.info.WeightsBytes = int64(c.weights_bytes) + l.opaqueBytes
