@@ -19,6 +19,11 @@
 // a Device share one lane, so their calls run one at a time. A call whose context ends returns at once, but libtorch
 // cannot be interrupted, so the lane stays busy until the method ends.
 //
+// # Watching memory
+//
+// A [Trace] records each allocation with the [Site] that asked for it, and a [Watch] follows a peak. [Device.Segments]
+// and [Device.Tensors] list what is held. Package track builds on them.
+//
 // # Paging
 //
 // [File], [PagedModel], [Lane] and [Graph] are the mechanisms that package manager drives. Most programs that serve

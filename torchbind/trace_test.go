@@ -185,9 +185,10 @@ func TestScratchIsFreedWithinItsOperator(t *testing.T) {
 		require.NoError(t, err)
 		open := map[uint64]*torchbind.Site{}
 		for _, e := range trace.Drain() {
-			if e.Kind == torchbind.EventFree {
+			switch e.Kind {
+			case torchbind.EventFree:
 				delete(open, e.Address)
-			} else if e.Kind == torchbind.EventAlloc {
+			case torchbind.EventAlloc:
 				for _, site := range open {
 					require.Same(t, site, e.Site)
 				}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/torchmem/torchmem/internal/bench"
 	"github.com/torchmem/torchmem/internal/fixture"
 	"github.com/torchmem/torchmem/internal/inputspec"
 	"github.com/torchmem/torchmem/manager"
@@ -60,22 +61,24 @@ func inStage(b *testing.B, device *torchbind.Device, call func()) mode {
 	}
 }
 
-// profilerAdds gives what torch.profiler adds to a call, in microseconds.
-func profilerAdds(b *testing.B, device *torchbind.Device, path string) float64 {
-	python := cmp.Or(os.Getenv("PYTHON"), "python3")
-	command := exec.CommandContext(b.Context(), python, "../../tools/profiler_cost.py", path, "--device", device.String())
-	text, err := command.Output()
+// profilerAdds gives what torch.profiler adds to a call of each model, in microseconds.
+func profilerAdds(b *testing.B, device *torchbind.Device, models []bench.Model) (byName map[string]float64) {
+	args := []string{"../../tools/profiler_cost.py", "--device", device.String()}
+	for _, model := range models {
+		args = append(args, model.Path)
+	}
+	text, err := exec.CommandContext(b.Context(), cmp.Or(os.Getenv("PYTHON"), "python3"), args...).Output()
 	require.NoError(b, err, "the peer needs PyTorch in $PYTHON or python3")
-	var times map[string]float64
-	require.NoError(b, json.Unmarshal(text, &times))
-	return times["profiled_us"] - times["plain_us"]
+	require.NoError(b, json.Unmarshal(text, &byName))
+	return byName
 }
 
 // BenchmarkCost gives, for each benchmark model on the GPU, what a stage adds to a plain and to a managed call, and what
 // a trace with sites, drained after each call, adds as a share of what torch.profiler adds.
 func BenchmarkCost(b *testing.B) {
-	device := fixture.GPU(b)
-	for _, model := range fixture.Benchmarks(b) {
+	device, models := fixture.GPU(b), fixture.Benchmarks(b)
+	peer := profilerAdds(b, device, models)
+	for _, model := range models {
 		loaded := load(b, device, model.Path)
 		forward, err := loaded.Info().Method("forward")
 		require.NoError(b, err)
@@ -92,7 +95,7 @@ func BenchmarkCost(b *testing.B) {
 				require.NoError(b, err)
 				return func() { call(); trace.Drain() }, trace.Close
 			})
-			profiler := profilerAdds(b, device, model.Path)
+			profiler := peer[model.Name]
 			b.ReportMetric(base, "call-µs")
 			b.ReportMetric(100*extra[0]/base, "stage-%")
 			b.ReportMetric(extra[1], "sites-µs")
