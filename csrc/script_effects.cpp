@@ -155,7 +155,14 @@ class Writes {
     bool grew = false;
     std::unordered_set<const jit::Value*> seen;
     walk(target, /*through_tensors=*/false, seen, [&](const jit::Value* container) {
-      if (flow_.root(container)) note(container, node);
+      const c10::IValue* owner = flow_.root(container);
+      if (!owner) return;
+      note(container, node);
+      // What an assignment replaces must be loose, or it would go on taking room in the paged range.
+      if (node->kind() == jit::prim::SetAttr && container == target) {
+        for_each_tensor(owner->toObjectRef().getAttr(node->s(jit::attr::name)),
+                        [&](const at::Tensor& tensor) { written_.insert(storage_id(tensor)); });
+      }
       for (const jit::Value* item : node->inputs()) {
         if (item == target || !is_mutable(item->type()) || !stored_.emplace(container, item).second) continue;
         grew = true;
