@@ -41,7 +41,10 @@ func TestBenchEmptyCacheComparesThePolicies(t *testing.T) {
 			case emptycache.Fixed:
 				require.Equal(t, []float64{0, 0.5, 1}, []float64{never.Empties, every.Empties, always.Empties})
 			case emptycache.Changing:
-				require.GreaterOrEqual(t, never.IdleBytes-always.IdleBytes, int64(8<<20))
+				require.Greater(t, never.IdleBytes, always.IdleBytes)
+				if s.Segments == emptycache.Standard { // an expandable one has room for 8 MiB beside cuBLAS's workspace
+					require.GreaterOrEqual(t, never.IdleBytes-always.IdleBytes, int64(8<<20))
+				}
 				require.Greater(t, always.DriverAllocations, never.DriverAllocations)
 			case emptycache.Replayed:
 				require.Zero(t, always.DriverAllocations)

@@ -46,7 +46,8 @@ func (a *app) fitCommand() *cobra.Command {
 		Use:   "fit MODEL --input SPEC... --budget SIZE",
 		Short: "Predict the peak at other batch sizes, and the largest batch that fits",
 		Long: `Predict the peak at other batch sizes, and the largest batch that fits a budget. It runs four small batches, none larger
-than the inputs' or than 4, and extrapolates each allocation.
+than the inputs' or than 4, and extrapolates each allocation. If that leaves a wide range for a larger batch, it
+also runs 16 and 32.
 
 The budget is compared with the peak of weights, inputs, activations, results and library workspaces, which is PyTorch's
 max_memory_allocated. The CUDA context comes on top, and is shown beside it.
@@ -103,6 +104,9 @@ func (a *app) fit(ctx context.Context, path string, flags fitFlags) error {
 	f, batches := fitted{Profile: profile}, flags.batches
 	if len(batches) == 0 {
 		batches = []int{2 * profile.Batch, 4 * profile.Batch, 10 * profile.Batch}
+	}
+	if err := profile.Refine(ctx, max(slices.Max(batches), profile.Largest(int64(flags.budget)).Batch)); err != nil {
+		return err
 	}
 	if flags.budget > 0 {
 		f.Largest = new(profile.Largest(int64(flags.budget)))

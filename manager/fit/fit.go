@@ -34,7 +34,7 @@ type Options struct {
 	Device string
 	Path   string
 	Method string // the default is forward
-	// Arguments gives the method's arguments, once its schema is known. No larger batch than theirs, or than 4, is run.
+	// Arguments gives the method's arguments, once its schema is known. Measure runs no larger batch than theirs, or than 4.
 	Arguments func(torchbind.Method) ([]any, error)
 	// BatchDims gives each argument's batch dimension. By default it is the first dimension of the first tensor, and of
 	// each other tensor whose first dimension equals that.
@@ -140,6 +140,39 @@ func Measure(ctx context.Context, options Options) (*Profile, error) {
 	return p, nil
 }
 
+// refinements are batches large enough to fill a GPU, for which cuDNN often leaves the algorithms of the smallest.
+var refinements = []int{16, 32}
+
+// wideRange is the share of a peak past which its range is worth another run.
+const wideRange = 0.05
+
+// Refine improves the predictions up to a batch size. While that batch's range is wide, it measures 16 and then 32, if
+// they are smaller than it and larger than those measured so far. It stops at one that the model or the memory refuses.
+func (p *Profile) Refine(ctx context.Context, batch int) error {
+	for _, next := range refinements {
+		at, err := p.Predict(batch)
+		if err != nil || next >= batch || float64(at.High-at.Low) <= wideRange*float64(at.Peak) {
+			return err
+		}
+		if next <= p.nearest(MaxBatch).Batch {
+			continue
+		}
+		t, err := p.runner.trace(ctx, next)
+		switch {
+		case errors.Is(err, torchbind.ErrOutOfMemory):
+			return nil
+		case errors.Is(err, torchbind.ErrTorch):
+			p.Refused = append(p.Refused, next)
+			return nil
+		case err != nil:
+			return err
+		}
+		p.timelines = append(p.timelines, t)
+		p.learn()
+	}
+	return nil
+}
+
 // Predict gives the peak at a batch size from 1 to [MaxBatch].
 func (p *Profile) Predict(batch int) (Prediction, error) {
 	if batch < 1 || batch > MaxBatch {
@@ -153,10 +186,10 @@ func (p *Profile) Predict(batch int) (Prediction, error) {
 	return prediction, nil
 }
 
-// nearest gives the smallest measured batch that is no smaller, or else the largest.
+// nearest gives the largest measured batch that is no larger, or else the smallest.
 func (p *Profile) nearest(batch int) *timeline {
-	at, _ := slices.BinarySearchFunc(p.timelines, batch, func(t *timeline, batch int) int { return cmp.Compare(t.Batch, batch) })
-	return p.timelines[min(at, len(p.timelines)-1)]
+	above, _ := slices.BinarySearchFunc(p.timelines, batch+1, func(t *timeline, batch int) int { return cmp.Compare(t.Batch, batch) })
+	return p.timelines[max(above-1, 0)]
 }
 
 // Largest finds the largest batch within a budget in bytes.

@@ -88,15 +88,28 @@ func TestPredictionFollowsEachAllocation(t *testing.T) {
 	}
 }
 
+var cubic = []string{"n = torch.size(x, 0)", "x = torch.add_(x, torch.sum(torch.repeat(x, [n, n])), alpha=0)"}
+
 func TestIrregularGrowthWidensTheRange(t *testing.T) {
-	profile := measure(t, options(t, fixture.CPU(t), 1,
-		"n = torch.size(x, 0)", "x = torch.add_(x, torch.sum(torch.repeat(x, [n, n])), alpha=0)"))
+	profile := measure(t, options(t, fixture.CPU(t), 1, cubic...))
 	got, measured := predict(t, profile, 20)
 	require.InEpsilon(t, weights+20*row+20*20*20*row, measured.Peak, scalars)
 	require.Equal(t, measured.Peak, got.High)
 	require.Less(t, got.Low, got.Peak)
 	require.Len(t, profile.Irregular, 1)
 	require.Equal(t, "aten::repeat", profile.Irregular[0].Operator)
+}
+
+func TestRefiningRunsMoreOnlyForAWideRange(t *testing.T) {
+	largestRun := func(profile *fit.Profile, batch int) int {
+		require.NoError(t, profile.Refine(t.Context(), batch))
+		return profile.Measured[len(profile.Measured)-1].Batch
+	}
+	require.Equal(t, 4, largestRun(measure(t, options(t, fixture.CPU(t), 1)), 1000))
+
+	wide := measure(t, options(t, fixture.CPU(t), 1, cubic...))
+	require.Equal(t, []int{4, 16, 32, 32}, []int{largestRun(wide, 16), largestRun(wide, 17), largestRun(wide, 40), largestRun(wide, 40)})
+	require.Len(t, wide.Measured, 6)
 }
 
 func TestLargestBatchMeetsTheBudget(t *testing.T) {
@@ -149,7 +162,7 @@ func TestTenTimesTheBatch(t *testing.T) {
 		if model.Name != "image_resnet50" && model.Name != "text_bert_base" {
 			continue
 		}
-		for _, base := range []int{1, 4, 7, 16} {
+		for _, base := range []int{1, 2, 4, 7, 16} {
 			t.Run(fmt.Sprint(model.Name, "/", base), func(t *testing.T) {
 				profile := measure(t, fit.Options{Device: device.String(), Path: model.Path, Arguments: func(m torchbind.Method) ([]any, error) {
 					arguments, err := inputspec.Arguments(model.Inputs, m, 0)
@@ -158,8 +171,10 @@ func TestTenTimesTheBatch(t *testing.T) {
 					require.NoError(t, err)
 					return batch.At(base)
 				}})
+				require.NoError(t, profile.Refine(t.Context(), 10*base))
 				got, measured := predict(t, profile, 10*base)
-				t.Logf("predicted %.1f MiB (%.1f to %.1f), measured %.1f", float64(got.Peak)/mib,
+				t.Logf("from batches up to %d: predicted %.1f MiB (%.1f to %.1f), measured %.1f",
+					profile.Measured[len(profile.Measured)-1].Batch, float64(got.Peak)/mib,
 					float64(got.Low)/mib, float64(got.High)/mib, float64(measured.Peak)/mib)
 				require.InEpsilon(t, measured.Peak, got.Peak, 0.05)
 			})

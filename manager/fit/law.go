@@ -96,10 +96,11 @@ func newLaw(at place, points []point) law {
 	case len(points) == 1:
 		steepest = last.value / last.batch
 		l.sizes[likely] = line(last, steepest)
+	case !l.regular && scratch:
+		// The algorithm has changed. Its fixed part, such as a copy of the weights, is taken to be as before.
+		fixed := min(max(through(points[max(0, len(points)-3):len(points)-1]...).at(0), 0), last.value)
+		l.sizes[likely] = line(last, (last.value-fixed)/last.batch)
 	case !l.regular:
-		if scratch {
-			first = points[len(points)-2] // smaller batches are likelier to have had another algorithm
-		}
 		l.sizes[likely] = line(last, min(slope(first, last), last.value/last.batch))
 	}
 	l.sizes[low], l.sizes[high] = line(last, 0), line(last, steepest)
@@ -114,16 +115,23 @@ func newLaw(at place, points []point) law {
 // learn gives each allocation of each timeline its law.
 func (p *Profile) learn() {
 	slices.SortFunc(p.timelines, func(a, b *timeline) int { return cmp.Compare(a.Batch, b.Batch) })
-	for _, t := range p.timelines {
+	p.Measured, p.Irregular = nil, nil
+	for i, t := range p.timelines {
 		p.Measured = append(p.Measured, t.Measurement)
 		for at, u := range t.uses {
-			loops := keepsGrowing(p.across(at, func(u *use) (float64, bool) { return float64(len(u.allocations)), true }))
+			// A timeline predicts the batches up to the next, whose workspaces may come from other algorithms.
+			least := probeCount
+			if at.purpose == torchbind.PurposeScratch {
+				least = 2
+			}
+			seen := evidence(p.timelines[:min(max(i+1, least), len(p.timelines))])
+			loops := keepsGrowing(seen.across(at, func(u *use) (float64, bool) { return float64(len(u.allocations)), true }))
 			for order, a := range u.allocations {
 				if loops {
-					a.law = p.loopLaw(at, u, a)
+					a.law = seen.loopLaw(at, u, a)
 					continue
 				}
-				a.law = newLaw(at, p.across(at, func(other *use) (float64, bool) {
+				a.law = newLaw(at, seen.across(at, func(other *use) (float64, bool) {
 					if order >= len(other.allocations) {
 						return 0, false
 					}
@@ -139,9 +147,12 @@ func (p *Profile) learn() {
 	}
 }
 
+// evidence is the timelines that a law is drawn from, by batch.
+type evidence []*timeline
+
 // across takes a figure of one place from each timeline that has it.
-func (p *Profile) across(at place, figure func(*use) (float64, bool)) (points []point) {
-	for _, t := range p.timelines {
+func (e evidence) across(at place, figure func(*use) (float64, bool)) (points []point) {
+	for _, t := range e {
 		if u := t.uses[at]; u != nil {
 			if value, ok := figure(u); ok {
 				points = append(points, point{float64(t.Batch), value})
@@ -153,12 +164,12 @@ func (p *Profile) across(at place, figure func(*use) (float64, bool)) (points []
 
 // loopLaw is for a loop over the batch, whose turns cannot be matched one to one. Each allocation grows as the largest
 // does. If the loop keeps what it allocates, each also stands for those of the turns that were not traced.
-func (p *Profile) loopLaw(at place, u *use, a *allocation) law {
-	l := newLaw(at, p.across(at, func(u *use) (float64, bool) { return float64(u.largest), true }))
+func (e evidence) loopLaw(at place, u *use, a *allocation) law {
+	l := newLaw(at, e.across(at, func(u *use) (float64, bool) { return float64(u.largest), true }))
 	share := float64(a.requested) / float64(u.largest)
 	l.scale = line(point{value: share}, 0)
-	if keepsGrowing(p.across(at, func(u *use) (float64, bool) { return float64(u.mostLive), true })) {
-		kept := p.across(at, func(other *use) (float64, bool) { return share * other.depth() / u.depth(), true })
+	if keepsGrowing(e.across(at, func(u *use) (float64, bool) { return float64(u.mostLive), true })) {
+		kept := e.across(at, func(other *use) (float64, bool) { return share * other.depth() / u.depth(), true })
 		l.scale = through(kept[len(kept)-2:]...)
 	}
 	return l
