@@ -88,17 +88,17 @@ func newLaw(at place, points []point) law {
 		l.sizes[low], l.sizes[high] = l.sizes[likely], l.sizes[likely]
 		return l
 	}
-	steepest := 0.0
+	steepest, fixed := 0.0, last.value
 	for i := 1; i < len(points); i++ {
 		steepest = max(steepest, slope(points[i-1], points[i]))
+		fixed = min(fixed, max(through(points[i-1], points[i]).at(0), 0))
 	}
 	switch {
 	case len(points) == 1:
 		steepest = last.value / last.batch
 		l.sizes[likely] = line(last, steepest)
 	case !l.regular && scratch:
-		// The algorithm has changed. Its fixed part, such as a copy of the weights, is taken to be as before.
-		fixed := min(max(through(points[max(0, len(points)-3):len(points)-1]...).at(0), 0), last.value)
+		// The algorithm has changed. Its fixed part, such as a copy of the weights, is taken to be the least seen.
 		l.sizes[likely] = line(last, (last.value-fixed)/last.batch)
 	case !l.regular:
 		l.sizes[likely] = line(last, min(slope(first, last), last.value/last.batch))
