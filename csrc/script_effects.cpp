@@ -156,10 +156,9 @@ class Writes {
     std::unordered_set<const jit::Value*> seen;
     walk(target, /*through_tensors=*/false, seen, [&](const jit::Value* container) {
       const c10::IValue* owner = flow_.root(container);
-      if (!owner) return;
-      note(container, node);
+      if (owner) note(container, node);
       // What an assignment replaces must be loose, or it would go on taking room in the paged range.
-      if (node->kind() == jit::prim::SetAttr && container == target) {
+      if (owner && node->kind() == jit::prim::SetAttr && container == target) {
         for_each_tensor(owner->toObjectRef().getAttr(node->s(jit::attr::name)),
                         [&](const at::Tensor& tensor) { written_.insert(storage_id(tensor)); });
       }
