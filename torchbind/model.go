@@ -30,7 +30,7 @@ func (d *Device) Load(ctx context.Context, path string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.moveLoose(true); err != nil {
+	if err := p.placeFor(ctx, lane); err != nil {
 		return nil, errors.Join(fmt.Errorf("loading %s: %w", path, err), p.free())
 	}
 	p.life = newLifetime("model " + path)
@@ -38,6 +38,24 @@ func (d *Device) Load(ctx context.Context, path string) (*Model, error) {
 	enlist(m, &m.program, path, func(m *Model) ([]any, error) { return m.weightRows(context.Background()) })
 	m.listing.resident.Store(true)
 	return m, nil
+}
+
+// placeFor moves the weights to a GPU on the lane's stream. The allocator keeps each stream's blocks apart, so only then
+// can activations use the gaps between weights, as they do in PyTorch.
+func (p *program) placeFor(ctx context.Context, lane *Lane) error {
+	if !p.device.IsCUDA() {
+		return nil
+	}
+	arguments, err := NewArguments()
+	if err != nil {
+		return err
+	}
+	// The caller frees the program on an error, so the job may not outlive this call.
+	_, err = lane.run(context.WithoutCancel(ctx), &job{arguments: arguments, run: func(*job) (*C.tm_result, error) {
+		_, err := p.moveLoose(true)
+		return nil, err
+	}})
+	return err
 }
 
 // Info describes the model.

@@ -150,6 +150,9 @@ func (f *findings) whatIf(w WhatIf) {
 	case w.Name == stageBenchmark && w.ExtraPeak >= notable:
 		f.add("cudnn-benchmark", w.ExtraPeak, "Leave it off if shapes change or memory is tight.",
 			"In benchmark mode, cuDNN's search raises the peak by %s on the first call of each new shape.", Size(w.ExtraPeak))
+	case w.Name == stageBenchmark:
+		f.add("cudnn-benchmark", 0, "", "Benchmark mode does not raise the peak. A traced convolution ignores it, and keeps "+
+			"the value that torch.backends.cudnn.benchmark had when it was traced.")
 	case w.Name == stageShapes && w.ExtraReserved >= notable:
 		f.add("shapes", w.ExtraReserved,
 			"Pad inputs to a few sizes or call the largest first. On a GPU, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
