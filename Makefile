@@ -1,6 +1,6 @@
 GO ?= go
 GPU_BUNDLE := build/gpu
-GPU_PACKAGES := torchbind manager cmd/torchmem
+GPU_PACKAGES := torchbind manager manager/fit manager/report manager/report/format manager/track cmd/torchmem
 STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
 	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)

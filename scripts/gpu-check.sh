@@ -4,7 +4,7 @@
 #
 # The models are exported into $TORCHMEM_MODELS (default: models) unless it holds them already. That needs a python3
 # with torch, torchvision and transformers, as does the zoo of small real architectures, which goes into $TORCHMEM_ZOO
-# (default: build/zoo) on every run.
+# (default: build/zoo) on every run. $STEPS, a regular expression, picks some of the steps that follow the set-up.
 set -uo pipefail
 
 if (($# < 1 || $# > 2)) || [[ ! -x $1/torchmem || ! -f tools/export_models.py ]]; then
@@ -30,7 +30,7 @@ step() {
     grep -E -m 10 '^\s*--- FAIL|^panic:' "$out/$name.log"
     tail -n 15 "$out/$name.log"
   fi
-  printf '%-4s %-16s %4ds\n' "$verdict" "$name" $((SECONDS - start)) >>"$summary"
+  printf '%-4s %-18s %4ds\n' "$verdict" "$name" $((SECONDS - start)) >>"$summary"
 }
 
 have_models() {
@@ -40,20 +40,45 @@ have_models() {
   done
 }
 
-run_tests() (cd "$1" && "$bundle/${1##*/}.test" -test.v -test.timeout=20m)
+check() { if [[ $1 =~ ${STEPS:-.} ]]; then step "$@"; fi; }
 
-bench_swap() { "$bundle/torchmem" bench swap "$TORCHMEM_MODELS" --device cuda --json >"$out/bench-swap.json"; }
+# tests PACKAGE FLAG...: runs a test binary. It skips the tests in $SKIP, and leaves CPU subtests to `make test`.
+tests() (cd "$1" && "$bundle/${1##*/}.test" -test.v -test.timeout=20m -test.skip "${SKIP:+$SKIP|}/^cpu$" "${@:2}")
+
+torchmem() { "$bundle/torchmem" "$@" --device cuda; }
+bench_swap() { torchmem bench swap "$TORCHMEM_MODELS" --json >"$out/bench-swap.json"; }
 
 have_models || step export python3 tools/export_models.py "$TORCHMEM_MODELS" &
 step export-zoo python3 -m tools.fixtures --zoo "$TORCHMEM_ZOO" &
-step setup "$bundle/torchmem" setup
+step setup torchmem setup
 wait
 
-for package in torchbind manager cmd/torchmem; do
-  step "test-${package##*/}" run_tests "$package"
-done
-step bench-swap bench_swap
-step report "$bundle/torchmem" report "$TORCHMEM_MODELS/image_vgg19.pt" --input 1x3x224x224 --device cuda
+# These look only at their own process's memory, so they can share the GPU.
+alone='AnotherProcess|DefaultBudgets'
+(
+  export OMP_NUM_THREADS=2 TORCHMEM_SOAK=1
+  check test-torchbind tests torchbind &
+  SKIP="$alone|Registering|Soak|BenchmarkModels" check test-manager tests manager &
+  check test-models tests manager -test.run BenchmarkModels &
+  check test-cycles tests manager -test.run Registering &
+  check test-soak tests manager -test.run 'Soak$' &
+  check test-shapes tests manager -test.run SoakThousands &
+  check test-track tests manager/track &
+  check test-fit tests manager/fit &
+  wait
+)
+
+check bench-swap bench_swap
+check check-report python3 tools/check_report.py "$bundle/torchmem" "$TORCHMEM_MODELS"
+check test-crowded tests manager -test.run "$alone"
+check test-report tests manager/report
+check test-formats tests manager/report/format
+check test-commands tests cmd/torchmem
+check report torchmem report "$TORCHMEM_MODELS/image_vgg19.pt" --input 1x3x224x224
+check bench-overhead tests manager -test.run '^$' -test.bench Overhead -test.benchtime 1000x
+check bench-tracker tests manager/track -test.run '^$' -test.bench Cost -test.benchtime 100x
+check bench-empty-cache torchmem bench empty-cache "$TORCHMEM_MODELS/image_resnet50.pt" --input 1x3x224x224 \
+  --plot "$out/empty-cache.svg"
 
 echo "== summary; the logs are in $out"
 cat "$summary"

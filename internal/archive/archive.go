@@ -142,5 +142,5 @@ func (a *Archive) damaged(name string, cause error) error {
 	if _, failedRead := errors.AsType[*os.PathError](cause); failedRead {
 		return fmt.Errorf("reading record %s: %w", name, cause)
 	}
-	return fmt.Errorf("%s: %w: record %s: %v; copy or export the model again", a.path, ErrCorrupt, name, cause)
+	return fmt.Errorf("%s: %w: record %s: %w; copy or export the model again", a.path, ErrCorrupt, name, cause)
 }

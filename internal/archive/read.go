@@ -197,7 +197,7 @@ func (w *worker) emit(at int64, chunk []byte) error {
 }
 
 func (w *worker) failed(p *piece, err error) error {
-	if err == io.EOF || err == io.ErrUnexpectedEOF {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it ends early")
 	}
 	return w.archive.damaged(p.Record.Name, err)

@@ -25,7 +25,7 @@ func randomTensors(sizes ...int) []entry {
 	tensors := make([]entry, len(sizes))
 	for i, size := range sizes {
 		tensors[i] = entry{fmt.Sprint("m/data/", i), make([]byte, size)}
-		random.Read(tensors[i].content)
+		_, _ = random.Read(tensors[i].content)
 	}
 	return tensors
 }

@@ -13,7 +13,7 @@ import (
 func parseLiteral(text string) (any, error) {
 	// This pass bounds the nesting, and reports syntax better than Token does.
 	if err := json.Unmarshal([]byte(text), new(json.RawMessage)); err != nil {
-		return nil, fmt.Errorf("it is not a shape, a .npy file or JSON (%v); %s", err, usage)
+		return nil, fmt.Errorf("it is not a shape, a .npy file or JSON (%w); %s", err, usage)
 	}
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()

@@ -119,7 +119,7 @@ func npyDType(code string) (torchbind.DType, error) {
 }
 
 func explainShortRead(err error) error {
-	if err == io.EOF || err == io.ErrUnexpectedEOF {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return errors.New("the file is truncated; " + cureSave)
 	}
 	return err

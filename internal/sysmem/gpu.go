@@ -23,7 +23,7 @@ var systemLibrary = sync.OnceValues(func() (nvml.Interface, error) { return star
 
 func start(library nvml.Interface) (nvml.Interface, error) {
 	if status := library.Init(); status != nvml.SUCCESS {
-		return nil, fmt.Errorf("%w: it did not start (status %d)", ErrUnknown, status)
+		return nil, fmt.Errorf("%w: it did not start (status %d)", ErrUnknown, int32(status))
 	}
 	return library, nil
 }
@@ -38,7 +38,7 @@ func (g GPU) device() (nvml.Device, error) {
 	}
 	device, status := library.DeviceGetHandleByUUID(g.uuid)
 	if status != nvml.SUCCESS {
-		return nil, fmt.Errorf("%w: it has no device %s (status %d)", ErrUnknown, g.uuid, status)
+		return nil, fmt.Errorf("%w: it has no device %s (status %d)", ErrUnknown, g.uuid, int32(status))
 	}
 	return device, nil
 }
@@ -54,7 +54,7 @@ func (g GPU) Free() (int64, error) {
 	}
 	memory, status := device.GetMemoryInfo()
 	if status != nvml.SUCCESS || memory.Free > math.MaxInt64 {
-		return 0, fmt.Errorf("%w: the device's memory (status %d)", ErrUnknown, status)
+		return 0, fmt.Errorf("%w: the device's memory (status %d)", ErrUnknown, int32(status))
 	}
 	return int64(memory.Free), nil
 }
@@ -67,7 +67,7 @@ func (g GPU) Process() (int64, error) {
 	}
 	processes, status := device.GetComputeRunningProcesses()
 	if status != nvml.SUCCESS {
-		return 0, fmt.Errorf("%w: the device's processes (status %d)", ErrUnknown, status)
+		return 0, fmt.Errorf("%w: the device's processes (status %d)", ErrUnknown, int32(status))
 	}
 	// A driver that cannot list MPS clients is taken to have none.
 	if clients, status := device.GetMPSComputeRunningProcesses(); status == nvml.SUCCESS {
