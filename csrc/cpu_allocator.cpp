@@ -218,6 +218,7 @@ class Cpu final : public Backend, public c10::Allocator {
   }
 
   void flush() {
+    if (recorder.watching) recorder.note(stats_.allocated, stats_.reserved);
     for (auto [size, block] : cache_) give_back(block, size);
     cache_.clear();
     cached_ = 0;

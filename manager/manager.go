@@ -16,10 +16,11 @@ import (
 
 // A Manager runs models on one device, within a budget.
 type Manager struct {
-	config    Config
-	device    *torchbind.Device
-	estimator admission.Estimator
-	lanes     chan *lane // the idle ones
+	config     Config
+	device     *torchbind.Device
+	callersCap int64 // on the allocator, which Close puts back
+	estimator  admission.Estimator
+	lanes      chan *lane // the idle ones
 	// head is held by the call that is being admitted. It wakes its waiters in order, so a large model cannot starve.
 	head *semaphore.Weighted
 	// parsers bounds concurrent loads, each of which takes a core and some tens of MiB.
@@ -85,7 +86,7 @@ func New(config Config) (*Manager, error) {
 		return nil, fmt.Errorf("%s: %w", device, ErrDeviceBusy)
 	}
 	m := &Manager{
-		config: config, device: device, estimator: admission.CPU,
+		config: config, device: device, callersCap: device.MemoryCap(), estimator: admission.CPU,
 		lanes: make(chan *lane, config.Lanes),
 		head:  semaphore.NewWeighted(1), parsers: semaphore.NewWeighted(maxParsers),
 		names: map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
@@ -149,7 +150,7 @@ func (m *Manager) Close() (err error) {
 		for len(m.lanes) > 0 {
 			err = errors.Join(err, (<-m.lanes).Close())
 		}
-		err = errors.Join(err, m.release(), m.device.SetMemoryCap(torchbind.NoCap))
+		err = errors.Join(err, m.release(), m.device.SetMemoryCap(m.callersCap))
 		m.mu.Lock()
 		m.hostUsed = 0
 		m.mu.Unlock()

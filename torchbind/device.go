@@ -21,9 +21,9 @@ type Device struct {
 	uuid      string
 	pageBytes int64
 
-	paged, pinned atomic.Int64
-	watches       watches
-	inventory     inventory
+	paged, pinned, cap atomic.Int64
+	watches            watches
+	inventory          inventory
 
 	laneMutex sync.Mutex
 	lane      *Lane // runs every Model; started on first use
@@ -58,6 +58,7 @@ func OpenDevice(name string) (*Device, error) {
 	if id := C.GoBytes(unsafe.Pointer(&info.uuid), 16); d.IsCUDA() {
 		d.uuid = fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	}
+	d.cap.Store(NoCap)
 	devices[index] = d
 	return d, nil
 }
@@ -163,12 +164,16 @@ const NoCap = -1
 // SetMemoryCap limits the allocator's reserved bytes. An allocation past it empties the cache, and then fails with
 // [ErrOutOfMemory]. Memory that is already held stays. A manager sets the cap of its device itself.
 func (d *Device) SetMemoryCap(bytes int64) error {
+	d.cap.Store(bytes)
 	if bytes > 0 && d.IsCUDA() && allocconf.Expandable() {
 		// libtorch checks a request, rounded to 2 MiB, against the cap, and then maps whole pages of 20 MiB.
 		bytes = max(0, bytes-18<<20)
 	}
 	return check(C.tm_set_cap(d.index, C.int64_t(bytes)))
 }
+
+// MemoryCap gives the limit last set, or [NoCap].
+func (d *Device) MemoryCap() int64 { return d.cap.Load() }
 
 // EmptyCache gives the allocator's unused blocks back to the driver or the kernel. On a GPU it waits for running calls.
 func (d *Device) EmptyCache() error {

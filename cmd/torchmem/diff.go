@@ -89,9 +89,11 @@ func (a *app) printDiff(first, second string, c comparison) {
 		a.printf("%s\n", printable(note))
 	}
 	a.printf("\n")
-	a.table(1, table.Row{"", "A", "B", "change"}, []table.Row{
-		changeRow(c.Weights, "weights"), changeRow(c.Peak, "peak"), changeRow(c.Growth.PerCall, "leak per call"),
-	})
+	totals := []table.Row{changeRow(c.Weights, "weights"), changeRow(c.Peak, "peak")}
+	if !c.Growth.Unmeasured {
+		totals = append(totals, changeRow(c.Growth.PerCall, "leak per call"))
+	}
+	a.table(1, table.Row{"", "A", "B", "change"}, totals)
 
 	var stages []table.Row
 	for _, s := range c.Stages {

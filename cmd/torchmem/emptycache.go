@@ -139,6 +139,9 @@ func (a *app) measureInChildren(ctx context.Context, args []string) (all emptyca
 func (a *app) printEmptyCache(r emptycache.Result) {
 	a.printf("%s on %s (%s), libtorch %s\n", r.Model, r.Device, r.Product, r.Libtorch)
 	a.printf("Medians of %d rounds, ± half their range. A round is a pause of %v and %d calls. Times are in ms.\n", r.Rounds, r.Pause, r.Calls)
+	if r.Rounds < 3 {
+		a.printf("So few rounds cannot tell a difference in speed from noise.\n")
+	}
 	a.printf("Memory is weights and allocator, in MiB. Driver allocations and swap-ins are per call.\n")
 	spread := func(digits int, s emptycache.Spread) string {
 		return fmt.Sprintf("%.*f ±%.*f", digits, s.Median, digits, (s.Max-s.Min)/2)

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
@@ -191,6 +193,12 @@ func (a *app) printFit(f fitted, verify bool) {
 		a.printf("Sites that grow irregularly, and widen the range: %d, such as %s\n", len(f.Irregular), describeFitSite(f.Irregular[0]))
 	}
 	a.printLargest(f)
+	if slices.ContainsFunc(f.Predictions, func(v verified) bool {
+		return v.Measured != nil && math.Abs(*v.Error) > 0.05 && (v.Measured.Peak < v.Low || v.Measured.Peak > v.High)
+	}) {
+		a.printf("\nA measured peak lies outside its range, so do not rely on these figures. The model works differently at\n" +
+			"larger batches, as when it splits them into chunks. Give a larger batch in --input.\n")
+	}
 }
 
 func describeFitSite(site *torchbind.Site) string {
@@ -208,7 +216,7 @@ func (a *app) printLargest(f fitted) {
 	switch l := f.Largest; {
 	case l == nil:
 	case l.Batch == 0:
-		a.printf("\nNo batch fits %s MiB.\n", mib(l.Budget))
+		a.printf("\nNo batch fits %s.\n", humanize.IBytes(uint64(l.Budget)))
 	default:
 		a.printf("\nThe largest batch that fits %s MiB is %d.\n", mib(l.Budget), l.Batch)
 		a.printf("If that is a hard cap, rounding and fragmentation leave room for %d, or %d at the high end.\n", l.Capped, l.Cautious)

@@ -17,6 +17,11 @@ class Observer {
 
   template <class Event>
   void observe(const Event& entry) {
+    // Reserved bytes can fall without a free, so their peak is noted as soon as a new segment has been counted.
+    if (recorder_.watching && kind_of(entry) == TM_SEGMENT_ALLOC) grew_ = true;
+    if (entry.action_ == Event::ALLOC && std::exchange(grew_, false)) {
+      recorder_.note(0, caching::getDeviceStats(device_).reserved_bytes[0].current);
+    }
     const bool tracing = recorder_.tracing();
     if (!tracing && !(recorder_.watching && entry.action_ == Event::FREE_REQUESTED)) return;
     const int16_t kind = kind_of(entry);
@@ -91,7 +96,8 @@ class Observer {
 
   const int device_;
   Recorder& recorder_;
-  std::mutex mutex_;  // taken after the allocator's lock, never before it
+  std::mutex mutex_;   // taken after the allocator's lock, never before it
+  bool grew_ = false;  // guarded by the allocator's lock
   std::atomic<int64_t> events_ = 0;
   int64_t allocated_ = 0, freed_ = 0;
   std::optional<tm_event> waiting_;

@@ -75,8 +75,13 @@ func (r *runner) run(ctx context.Context, batch int, limit int64, loaded func(we
 	}
 	before, err := r.device.Stats()
 	if limit != torchbind.NoCap {
-		err = errors.Join(err, r.device.SetMemoryCap(before.Reserved+limit))
-		defer func() { err = errors.Join(err, r.device.SetMemoryCap(torchbind.NoCap)) }()
+		limit += before.Reserved
+		callers := r.device.MemoryCap()
+		if callers >= 0 {
+			limit = min(limit, callers)
+		}
+		err = errors.Join(err, r.device.SetMemoryCap(limit))
+		defer func() { err = errors.Join(err, r.device.SetMemoryCap(callers)) }()
 	}
 	defer func() { err = errors.Join(err, r.release()) }()
 	if err != nil {

@@ -27,6 +27,8 @@ func (r *run) findings() []Finding {
 		cure := "Use a smaller batch (`torchmem fit` finds the largest), shrink the largest holder, or allow more memory."
 		if o.Asked.Kind == Weights {
 			cure = "The weights alone do not fit. Export them in a narrower dtype, or allow more memory."
+		} else if r.report.Growth.BytesPerCall > 0 {
+			cure = "Stop the leak that is named below. More memory would only put this off."
 		}
 		f.add("out-of-memory", o.Asked.Bytes, cure, "In %s it ran %s.", o.Stage, o)
 	}
@@ -64,8 +66,12 @@ func (f *findings) growth(g Growth) {
 		} else if g.EveryCalls > 1 {
 			rhythm = fmt.Sprintf("once in %d calls", g.EveryCalls)
 		}
+		kept := "that line's tensor"
+		if g.Sites[0].Kind == Inputs {
+			kept = "its input"
+		}
 		f.add("leak", g.BytesPerCall,
-			"The model keeps that line's tensor, as in a list or an attribute. Drop it or bound it; emptyCache cannot free it.",
+			"The model keeps "+kept+", as in a list or an attribute. Drop it or bound it; emptyCache cannot free it.",
 			"It leaks %s a call. The most, %s a call, comes from %s, which grew %s.",
 			Size(g.BytesPerCall), Size(g.Sites[0].Bytes), g.Sites[0], rhythm)
 	} else {

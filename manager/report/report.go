@@ -75,6 +75,10 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 		return nil, err
 	}
 	options.Method, options.Calls = cmp.Or(options.Method, "forward"), cmp.Or(options.Calls, settledCalls)
+	if options.Iterations > 0 && options.Calls+options.Iterations < settledCalls+2 {
+		return nil, fmt.Errorf("%w: telling a leak from warm-up takes at least %d calls and iterations in all",
+			torchbind.ErrArgument, settledCalls+2)
+	}
 	r := &run{Options: options, ledger: newLedger(), recording: true}
 	r.report = Report{Version: Version, Model: r.Path, Managed: r.Managed}
 	defer func() { err = errors.Join(err, r.close(context.WithoutCancel(ctx))) }()
@@ -152,7 +156,7 @@ func (r *run) open(context.Context) error {
 		return err
 	}
 	r.device, r.report.Device, r.report.Product = device, device.String(), device.Product()
-	if r.subject = (&plain{device: device, limit: r.Cap}); r.Managed {
+	if r.subject = (&plain{device: device, limit: r.Cap, callers: device.MemoryCap()}); r.Managed {
 		r.subject = &managed{device: device, budget: r.Cap}
 	}
 	stats, err := device.Stats()
@@ -220,7 +224,14 @@ func (r *run) nextCall(ctx context.Context) error {
 func (r *run) iterate(ctx context.Context) error {
 	r.recording = false
 	for range r.Iterations {
-		if err := r.nextCall(ctx); err != nil {
+		if err := r.endCall(); err != nil {
+			return err
+		}
+		closeInputs(r.inputs) // callers send new inputs, and a model that keeps them leaks only then
+		if err := r.upload(ctx); err != nil {
+			return err
+		}
+		if err := r.call(ctx, r.inputs); err != nil {
 			return err
 		}
 		if err := r.follow(); err != nil {

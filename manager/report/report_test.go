@@ -122,3 +122,14 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestAModelThatKeepsItsInputsLeaks(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		c := fixture.Get(t, "state_collects_inputs")
+		r, err := report.Run(t.Context(), report.Options{Device: device.String(), Path: c.Path, Iterations: 12,
+			Arguments: func(torchbind.Method) ([]any, error) { return c.Calls[0].Args, nil }})
+		require.NoError(t, err)
+		require.EqualValues(t, 4*2*8, r.Growth.BytesPerCall)
+		require.Equal(t, report.Inputs, r.Growth.Sites[0].Kind)
+	})
+}

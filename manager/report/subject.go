@@ -20,9 +20,10 @@ type subject interface {
 }
 
 type plain struct {
-	device *torchbind.Device
-	limit  int64
-	model  *torchbind.Model
+	device  *torchbind.Device
+	limit   int64
+	callers int64 // the cap to put back
+	model   *torchbind.Model
 }
 
 func (p *plain) load(ctx context.Context, path string) (_ torchbind.Info, err error) {
@@ -56,7 +57,7 @@ func (p *plain) unload(context.Context) error {
 
 func (p *plain) clear() error {
 	if p.limit > 0 {
-		if err := p.device.SetMemoryCap(torchbind.NoCap); err != nil {
+		if err := p.device.SetMemoryCap(p.callers); err != nil {
 			return err
 		}
 	}

@@ -40,13 +40,17 @@ func (r *run) planOutputs() (plan, error) {
 	if r.Managed {
 		return plan{}, errors.New("the manager returns its outputs in Go's memory")
 	}
-	keep := func(ctx context.Context) (err error) {
-		for i := 0; i < keptOutputs && err == nil; i++ {
-			err = r.usualCall(ctx)
+	// Both make as many calls, so that what the model itself keeps cancels out.
+	calls := func(before func()) func(context.Context) error {
+		return func(ctx context.Context) (err error) {
+			for i := 0; i < keptOutputs && err == nil; i++ {
+				before()
+				err = r.usualCall(ctx)
+			}
+			return err
 		}
-		return err
 	}
-	return plan{usual: r.usualCall, stages: []step{{stageOutputs, keep, false}}}, nil
+	return plan{usual: calls(r.freeOutputs), stages: []step{{stageOutputs, calls(func() {}), false}}}, nil
 }
 
 // cuDNN searches only for a shape that the thread has not seen, so the batch is one larger. The usual call is the next
@@ -74,14 +78,16 @@ func (r *run) planShapes() (plan, error) {
 		return plan{}, err
 	}
 	largest := max(batch.Size, shapeCount)
-	vary := func(ctx context.Context) (err error) {
-		for i := 1; i <= shapeCount && err == nil; i++ {
-			err = r.callAt(ctx, batch, largest*i/shapeCount)
+	calls := func(size func(i int) int) func(context.Context) error {
+		return func(ctx context.Context) (err error) {
+			for i := 1; i <= shapeCount && err == nil; i++ {
+				err = r.callAt(ctx, batch, size(i))
+			}
+			return err
 		}
-		return err
 	}
-	usual := func(ctx context.Context) error { return r.callAt(ctx, batch, largest) }
-	return plan{usual: usual, stages: []step{{stageShapes, vary, true}}}, nil
+	vary := calls(func(i int) int { return largest * i / shapeCount })
+	return plan{usual: calls(func(int) int { return largest }), stages: []step{{stageShapes, vary, true}}}, nil
 }
 
 // callAt makes one call at another batch size, and keeps nothing.

@@ -104,3 +104,14 @@ func TestTrackingALiveManager(t *testing.T) {
 		require.Equal(t, peak.Allocated+paged, peak.InUse)
 	})
 }
+
+func TestThePeakHeldSurvivesEmptyCache(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		fixture.RequireReleased(t, device)
+		stage := start(t, device).Stage("stage")
+		require.NoError(t, zeros(t, device, 12*mib/4).Close())
+		zeros(t, device, 24*mib/4)
+		require.NoError(t, device.EmptyCache())
+		require.GreaterOrEqual(t, stage.End().Peak.Held, int64(36*mib))
+	})
+}

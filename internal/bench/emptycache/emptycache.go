@@ -191,7 +191,7 @@ func (s *suite) allocating(ctx context.Context, m *manager.Manager) error {
 		return err
 	}
 	err := s.crowded(ctx, m)
-	if errors.Is(err, manager.ErrTooLarge) {
+	if errors.Is(err, manager.ErrTooLarge) || errors.Is(err, torchbind.ErrOutOfMemory) {
 		s.skip(Crowded, fmt.Errorf("no budget makes these weights compete with the cache (%w)", err))
 		return nil
 	}

@@ -49,10 +49,12 @@ type Stage struct {
 	Account map[report.Kind]Change `json:"account"`
 }
 
-// Growth compares the leaks. A run that did not measure growth counts as having none.
+// Growth compares the leaks. A first run that did not measure growth counts as having none.
 type Growth struct {
 	PerCall Change `json:"per_call"`
 	Sites   []Site `json:"sites"`
+	// Unmeasured means that only the first run measured growth, so there is nothing to compare.
+	Unmeasured bool `json:"unmeasured,omitempty"`
 }
 
 // Compare gives the changes from one run to another.
@@ -66,6 +68,10 @@ func Compare(before, after *report.Report) *Diff {
 			PerCall: change(before.Growth.BytesPerCall, after.Growth.BytesPerCall),
 			Sites:   compareSites(before.Growth.Sites, after.Growth.Sites),
 		},
+	}
+	d.Growth.Unmeasured = before.Growth.Iterations > 0 && after.Growth.Iterations == 0
+	if d.Growth.Unmeasured {
+		d.Growth.PerCall, d.Growth.Sites = Change{}, []Site{}
 	}
 	if before.OutOfMemory == nil {
 		d.outOfMemory = after.OutOfMemory

@@ -16,6 +16,9 @@ func (d *Diff) Over(limit int64) []string {
 	if d.outOfMemory != nil {
 		reasons = append(reasons, fmt.Sprintf("it ran out of memory in %q", d.outOfMemory.Stage))
 	}
+	if d.Growth.Unmeasured {
+		reasons = append(reasons, "it did not look for leaks, as the first run did; give it --iterations too")
+	}
 	if leak := d.Growth.PerCall; leak.Delta > 0 {
 		reasons = append(reasons, fmt.Sprintf("it leaks %s a call, up from %s", report.Size(leak.After), report.Size(leak.Before)))
 	}
