@@ -23,7 +23,8 @@ func eventually(t *testing.T, condition func() bool) {
 func TestCallsWaitInABoundedQueue(t *testing.T) {
 	device := fixture.CPU(t)
 	var hold sync.Mutex // stalls the eviction that the head of the queue is making
-	h := start(t, device, manager.Config{Budget: roomFor(device, 1), MaxQueue: 3, OnEvict: func(manager.Eviction) {
+	h := start(t, device, manager.Config{Budget: roomFor(device, 1), MaxQueue: 3})
+	h.Observe(manager.Observer{Evicted: func(manager.Eviction) {
 		hold.Lock()
 		defer hold.Unlock()
 	}})

@@ -32,8 +32,6 @@ type Config struct {
 	IdleTimeout time.Duration
 	// EmptyCache says when the allocator's cached blocks go back to the system. The default is [EmptyUnderPressure].
 	EmptyCache CachePolicy
-	// OnEvict is told of each eviction, on the goroutine that made it. It may call Stats and no other method.
-	OnEvict func(Eviction)
 	// Logger hears of trouble that fails no call. The default is [slog.Default].
 	Logger *slog.Logger
 

@@ -110,11 +110,7 @@ func (m *Manager) depart(e *entry, fromDevice bool, to Tier, cause Cause) {
 			events, err = m.lower(e, fromDevice, to, cause)
 			return err
 		}))
-		for _, event := range events {
-			if m.config.OnEvict != nil {
-				m.config.OnEvict(event)
-			}
-		}
+		m.reportEvictions(events)
 	})
 	e.leaving = false
 	m.leaving--

@@ -33,18 +33,16 @@ func start(t *testing.T, device *torchbind.Device, config manager.Config) *harne
 	t.Helper()
 	h := &harness{t: t, device: device, models: map[string]fixture.Model{}}
 	config.Device = device.String()
-	if config.OnEvict == nil {
-		config.OnEvict = func(event manager.Eviction) {
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			h.events = append(h.events, event)
-		}
-	}
 	var logged strings.Builder // the handler serialises its writes
 	config.Logger = slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelError}))
 	var err error
 	h.Manager, err = manager.New(manager.Poisoned(config))
 	require.NoError(t, err)
+	h.Observe(manager.Observer{Evicted: func(event manager.Eviction) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.events = append(h.events, event)
+	}})
 	t.Cleanup(func() {
 		require.NoError(t, h.Close())
 		fixture.RequireNothingHeld(t, device)

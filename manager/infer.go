@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -20,8 +21,29 @@ func (m *Manager) InferMethod(ctx context.Context, name, method string, args ...
 		return nil, err
 	}
 	defer m.drop(e)
-	out, err := m.call(ctx, e, method, args)
+	r := &request{entry: e, method: method, came: time.Now()}
+	out, err := m.call(ctx, r, args)
+	m.reportCall(r, err)
 	return out, named(name, err)
+}
+
+// Describe gives a model's methods, size and state. The first time it parses the model, and makes it resident only if
+// parsing must read the weights.
+func (m *Manager) Describe(ctx context.Context, name string) (info torchbind.Info, err error) {
+	e, err := m.hold(name)
+	if err != nil {
+		return info, err
+	}
+	defer m.drop(e)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e.info.Methods == nil {
+		err = m.prepare(ctx, e)
+	}
+	if err == nil && e.info.Methods == nil {
+		m.unlocked(func() { err = m.prefetch(ctx, e) })
+	}
+	return e.info, named(name, err)
 }
 
 // errAgain ends an attempt that was admitted on facts which have since changed. Nothing has run.
@@ -36,14 +58,16 @@ type request struct {
 	hadAll    bool                 // that shortage came with every other model evicted
 	shortages int
 	accepted  bool // has had a place in the queue, so a later attempt is not turned away
+
+	hit           bool
+	came, boarded time.Time
 }
 
-func (m *Manager) call(ctx context.Context, e *entry, method string, args []any) (any, error) {
-	arguments, err := torchbind.NewArguments(args...)
-	if err != nil {
+func (m *Manager) call(ctx context.Context, r *request, args []any) (_ any, err error) {
+	if r.arguments, err = torchbind.NewArguments(args...); err != nil {
 		return nil, err
 	}
-	return m.serve(ctx, &request{entry: e, method: method, arguments: arguments})
+	return m.serve(ctx, r)
 }
 
 func (m *Manager) prefetch(ctx context.Context, e *entry) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -29,6 +30,7 @@ type Manager struct {
 	alive     context.Context
 	stop      context.CancelFunc
 	closeOnce sync.Once
+	observers atomic.Pointer[[]*Observer]
 
 	mu         sync.Mutex
 	changed    chan struct{} // closed at the next change that a waiter may care about; nil while nobody waits

@@ -19,7 +19,7 @@ import (
 )
 
 // TestRandomConcurrentOperations holds four invariants. The budget is kept, by the device's own counters. Nothing in
-// use is evicted, which poisoned pages and OnEvict would each show. Each call ends. All bytes return.
+// use is evicted, which poisoned pages and an observer would each show. Each call ends. All bytes return.
 func TestRandomConcurrentOperations(t *testing.T) {
 	oneThread(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
@@ -48,7 +48,9 @@ func randomOperations(t *testing.T, device *torchbind.Device, seed uint64) {
 	}
 	h = start(t, device, manager.Config{
 		Budget: budget, HostBudget: 48 * mib, Lanes: 1 + int(seed%3), MaxQueue: workers - 1, IdleTimeout: 5 * time.Millisecond,
-		OnEvict: func(e manager.Eviction) {
+	})
+	h.Observe(manager.Observer{
+		Evicted: func(e manager.Eviction) {
 			// Models 0 and 1 keep their first version, so their name leads to the entry that was evicted.
 			if model, _ := h.Stats().Model(e.Model); e.Model < "2" && e.From == manager.TierDevice && model.InUse {
 				complain("evicted while in use: %+v", e)

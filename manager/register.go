@@ -141,7 +141,7 @@ func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) erro
 	for _, example := range examples {
 		// Idle lanes are used in rotation, so each gets its share of these calls.
 		for range warmUpCalls * m.config.Lanes {
-			if _, err := m.call(ctx, e, example.method, example.args); err != nil {
+			if _, err := m.call(ctx, &request{entry: e, method: example.method, came: time.Now()}, example.args); err != nil {
 				return fmt.Errorf("warming up: %w", err)
 			}
 		}

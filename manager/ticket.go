@@ -44,6 +44,9 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 	if !t.accepted && m.waiting >= m.config.MaxQueue {
 		return fmt.Errorf("%w: the limit is %d", ErrQueueFull, m.config.MaxQueue)
 	}
+	if !t.accepted {
+		t.hit = e.resident
+	}
 	m.waiting++
 	e.refs++
 	t.queued, t.accepted = true, true
@@ -119,6 +122,7 @@ func (m *Manager) takeLane(ctx context.Context, t *ticket) (err error) {
 	}
 	m.waiting--
 	m.running++
+	t.boarded = time.Now()
 	return m.lost
 }
 
