@@ -23,7 +23,14 @@ func (m *Manager) atHead(ctx context.Context, work func() error) (err error) {
 
 // admit makes room for the ticket's weights and need, and enters them in the ledger. m.mu is held.
 func (m *Manager) admit(ctx context.Context, t *ticket) error {
+	if entered, err := m.overtake(t); entered || err != nil {
+		return err
+	}
 	return m.atHead(ctx, func() error {
+		if !m.config.DisableOvertaking {
+			m.yielding = time.Now().Add(m.config.Patience)
+			defer m.stopYielding()
+		}
 		e := t.entry
 		var situation admission.Situation
 		for {
@@ -40,8 +47,7 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 			if err != nil {
 				return err
 			}
-			// Lanes share one cap, so a guess that is too low takes another call's room, and one with state gets no retry.
-			if m.config.Lanes > 1 && (t.serial && m.guesses > 0 || t.guessed && m.serials > 0) {
+			if m.clashes(t) {
 				if err := m.wait(ctx); err != nil {
 					return err
 				}
@@ -63,6 +69,27 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 			}
 		}
 	})
+}
+
+// overtake admits a call of a resident model that fits as things stand, while the head of the queue is making room and
+// has patience left.
+func (m *Manager) overtake(t *ticket) (entered bool, err error) {
+	if e := t.entry; m.yielding.IsZero() || !e.resident || e.leaving || m.health() != nil || time.Now().After(m.yielding) {
+		return false, nil
+	}
+	r, err := m.ask(t)
+	if err != nil || m.clashes(t) || !m.ledger.Fits(r) {
+		return false, err
+	}
+	return m.enter(t, r)
+}
+
+func (m *Manager) stopYielding() { m.yielding = time.Time{} }
+
+// clashes means that the ticket must wait for admitted calls. Lanes share one cap, so a guess that is too low takes
+// another call's room, and one with state gets no retry.
+func (m *Manager) clashes(t *ticket) bool {
+	return m.config.Lanes > 1 && (t.serial && m.guesses > 0 || t.guessed && m.serials > 0)
 }
 
 // ask says what the ticket needs as things stand.
@@ -107,8 +134,11 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	s.KeepCache = m.cache.keeps()
 	var err error
 	step := m.ledger.Next(r, *s)
-	if (step == admission.EmptyCache || step == admission.Release) && m.device.IsCUDA() && m.running > 0 {
-		return admission.Wait, m.wait(ctx) // both would wait for the running calls too, but deaf to ctx
+	if step == admission.EmptyCache || step == admission.Release {
+		m.stopYielding() // a new call would take back what they free
+		if m.device.IsCUDA() && m.running > 0 {
+			return admission.Wait, m.wait(ctx) // both would wait for the running calls too, but deaf to ctx
+		}
 	}
 	switch step {
 	case admission.Evict:
@@ -116,7 +146,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 		if keep == nil {
 			cause = CauseBudget
 		}
-		m.evict(victim, TierHost, cause)
+		m.evictSome(victim, m.ledger.Shortfall(r), cause)
 	case admission.EmptyCache:
 		s.Emptied = true
 		err = m.emptyCache()

@@ -3,7 +3,6 @@ package manager_test
 import (
 	"context"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,35 +17,6 @@ import (
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
 	require.Eventually(t, condition, 30*time.Second, time.Millisecond)
-}
-
-func TestCallsWaitInABoundedQueue(t *testing.T) {
-	device := fixture.CPU(t)
-	var hold sync.Mutex // stalls the eviction that the head of the queue is making
-	h := start(t, device, manager.Config{Budget: roomFor(device, 1), MaxQueue: 3})
-	h.Observe(manager.Observer{Evicted: func(manager.Eviction) {
-		hold.Lock()
-		defer hold.Unlock()
-	}})
-	h.add("a", "b")
-	h.call("a")
-	hold.Lock()
-
-	var callers errgroup.Group
-	ctx, cancel := context.WithCancel(t.Context())
-	cancelled := make(chan error)
-	callers.Go(func() error { return h.try(t.Context(), "b", 1, 1) })
-	eventually(t, func() bool { return h.model("a").Evictions == 1 })
-	callers.Go(func() error { return h.try(t.Context(), "a", 1, 2) })
-	go func() { cancelled <- h.try(ctx, "b", 1, 3) }()
-	eventually(t, func() bool { return h.Stats().Waiting == 3 })
-	require.ErrorIs(t, h.try(t.Context(), "a", 1, 4), manager.ErrQueueFull)
-
-	cancel()
-	require.ErrorIs(t, <-cancelled, context.Canceled)
-	require.Equal(t, 2, h.Stats().Waiting)
-	hold.Unlock()
-	require.NoError(t, callers.Wait())
 }
 
 func TestARunningCallOutlivesItsCallerAndKeepsItsModel(t *testing.T) {

@@ -26,8 +26,11 @@ type Config struct {
 	Lanes int
 	// MaxQueue is how many calls may wait for a model, for memory or for a lane. The default is 1,024.
 	MaxQueue int
-	// Policy picks the models to evict. The default is [policy.LRU].
+	// Policy picks the models to evict. The default is [policy.Cost].
 	Policy policy.Policy
+	// Patience is how long the call at the head of the queue, while it makes room, lets calls of resident models go
+	// first. The default is 25 ms.
+	Patience time.Duration
 	// IdleTimeout evicts a model that has not been called for so long. The default is never.
 	IdleTimeout time.Duration
 	// EmptyCache says when the allocator's cached blocks go back to the system. The default is [EmptyUnderPressure].
@@ -39,12 +42,18 @@ type Config struct {
 	DisableReplay bool
 	// DisablePaging moves weights as on a GPU without virtual memory management, which also rules out replay.
 	DisablePaging bool
+	// DisablePartialEviction evicts models whole. A GPU's always are.
+	DisablePartialEviction bool
+	// DisableOvertaking admits calls strictly in order.
+	DisableOvertaking bool
 
 	poison bool // for tests
 }
 
 const (
 	defaultMaxQueue = 1024
+	// defaultPatience is about the longest swap-in on a GPU, so it at most doubles a call's wait.
+	defaultPatience = 25 * time.Millisecond
 	// maxLanes is far past the point where more stop helping.
 	maxLanes = 64
 	// maxStaging holds a batch of 100 images of 3x224x224. Calls that are larger gain nothing from replay.
@@ -54,7 +63,7 @@ const (
 func (c Config) validate() error {
 	for name, value := range map[string]int64{
 		"Budget": c.Budget, "HostBudget": c.HostBudget, "Lanes": int64(c.Lanes),
-		"MaxQueue": int64(c.MaxQueue), "IdleTimeout": int64(c.IdleTimeout),
+		"MaxQueue": int64(c.MaxQueue), "IdleTimeout": int64(c.IdleTimeout), "Patience": int64(c.Patience),
 	} {
 		if value < 0 {
 			return fmt.Errorf("%w: %s is negative", ErrConfig, name)
@@ -71,8 +80,9 @@ func (c Config) validate() error {
 
 func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
 	c.Lanes, c.MaxQueue = cmp.Or(c.Lanes, 1), cmp.Or(c.MaxQueue, defaultMaxQueue)
+	c.Patience = cmp.Or(c.Patience, defaultPatience)
 	if c.Policy == nil {
-		c.Policy = policy.LRU{}
+		c.Policy = policy.Cost{}
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 

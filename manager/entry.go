@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/torchmem/torchmem/manager/internal/eviction"
 	"github.com/torchmem/torchmem/torchbind"
 )
 
@@ -13,18 +14,20 @@ type entry struct {
 	name        string
 	file        *torchbind.File
 	idleTimeout time.Duration
+	priority    int
 	gone        chan struct{} // closed when all of it has been freed
 	// turn is held by the one call that may run if the model has state.
 	turn chan struct{}
 	// moving is held through each load, copy and eviction. It is taken before Manager.mu.
 	moving sync.Mutex
 
-	// Manager.mu guards the rest. model, resident and cached change only while moving is held too.
+	// Manager.mu guards the rest. model, resident, remnant and cached change only while moving is held too.
 	model     *torchbind.PagedModel // nil until parsed
 	info      torchbind.Info
 	footprint torchbind.Footprint
 	arrived   bool // has been resident since it was parsed
 	resident  bool
+	remnant   int64  // bytes of its weights that a partial eviction left on the device
 	cached    bool   // has a copy in pinned memory, or is about to
 	leaving   bool   // an eviction has chosen it, so it admits no call
 	rivals    int    // other versions that are warming up or draining, for which its pin gives way
@@ -37,17 +40,21 @@ type entry struct {
 
 	refs      int // keep it from being freed; its name is one
 	users     int // keep it from being evicted
+	waiting   int // calls that have no lane yet
+	line      line
 	preparing *flight
 	arriving  *flight
 
 	// What settle last entered in the manager's sums.
 	charged, kept, hosted, code int64
 
-	shapes   map[shapeKey]*shape
-	refusals map[string]string // why capturing a method failed
-	lastUsed time.Time
-	idle     *time.Timer
-	counters Counters
+	shapes    map[shapeKey]*shape
+	refusals  map[string]string // why capturing a method failed
+	lastUsed  time.Time
+	demand    eviction.Demand
+	parseTime time.Duration
+	idle      *time.Timer
+	counters  Counters
 }
 
 // smallKept is host memory that a model may keep while evicted, uncharged, as it keeps its code.
@@ -63,6 +70,22 @@ func (e *entry) hasState() bool { return e.stateful() && e.arrived }
 // packed means that much of the model can be freed only by closing it.
 func (e *entry) packed() bool { return !e.hasState() && e.footprint.Kept > smallKept }
 
+// mapped is how much of its read-only weights is on the device.
+func (e *entry) mapped() int64 {
+	if e.resident {
+		return e.footprint.Device
+	}
+	return e.remnant
+}
+
+// onDevice means that some of its weights are there.
+func (e *entry) onDevice() bool { return e.resident || e.remnant > 0 }
+
+// forgettable means that the parsed code is all that the model holds.
+func (e *entry) forgettable() bool {
+	return e.model != nil && !e.onDevice() && !e.cached && !e.hasState() && !e.pinned
+}
+
 // cost is what the model takes of the budget while it is resident.
 func (m *Manager) cost(e *entry) int64 {
 	if m.device.IsCUDA() {
@@ -75,7 +98,10 @@ func (m *Manager) cost(e *entry) int64 {
 func (m *Manager) settle(e *entry) {
 	var charged, kept, hosted, code int64
 	if e.model != nil {
-		code = e.info.Operations
+		if e.forgettable() {
+			code = e.info.Operations
+		}
+		charged = e.remnant
 		switch {
 		case m.device.IsCUDA():
 			hosted = e.footprint.Kept + e.footprint.State

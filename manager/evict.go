@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"maps"
+	"math"
 	"time"
 
-	"github.com/torchmem/torchmem/manager/policy"
+	"github.com/torchmem/torchmem/manager/internal/eviction"
 )
 
-// A Tier is the fastest place that holds a model's weights.
+// A Tier is the fastest place that holds all of a model's weights.
 type Tier string
 
 // The tiers. A manager of the CPU has no TierHost.
@@ -46,6 +45,7 @@ type Eviction struct {
 	From  Tier   `json:"from"`
 	To    Tier   `json:"to"` // the next tier down that has them
 	Bytes int64  `json:"bytes"`
+	Left  int64  `json:"left_bytes"` // that stay in From, because no more room was needed
 	Cause Cause  `json:"cause"`
 }
 
@@ -93,11 +93,23 @@ func (m *Manager) evict(e *entry, to Tier, cause Cause) {
 	if e.packed() && !m.device.IsCUDA() {
 		to = tierUnloaded
 	}
-	m.depart(e, true, to, cause)
+	m.depart(e, 0, to, cause)
 }
 
-// depart is evict, but it leaves the device alone unless fromDevice is set.
-func (m *Manager) depart(e *entry, fromDevice bool, to Tier, cause Cause) {
+// evictSome is evict for when only so many bytes are wanted.
+func (m *Manager) evictSome(e *entry, wanted int64, cause Cause) {
+	if e.packed() || m.config.DisablePartialEviction {
+		m.evict(e, TierHost, cause)
+		return
+	}
+	m.depart(e, eviction.Keep(e.mapped(), wanted, e.footprint.Step), TierHost, cause)
+}
+
+// keepAll makes depart leave the device alone.
+const keepAll = math.MaxInt64
+
+// depart is evict, but the first keep bytes of the weights stay on the device.
+func (m *Manager) depart(e *entry, keep int64, to Tier, cause Cause) {
 	e.leaving = true
 	e.refs++
 	m.leaving++
@@ -107,7 +119,7 @@ func (m *Manager) depart(e *entry, fromDevice bool, to Tier, cause Cause) {
 	var events []Eviction
 	m.unlocked(func() {
 		m.complain("evicting "+e.name, e.move(func() (err error) {
-			events, err = m.lower(e, fromDevice, to, cause)
+			events, err = m.lower(e, keep, to, cause)
 			return err
 		}))
 		m.reportEvictions(events)
@@ -119,16 +131,16 @@ func (m *Manager) depart(e *entry, fromDevice bool, to Tier, cause Cause) {
 }
 
 // lower does the work of depart. e.moving is held.
-func (m *Manager) lower(e *entry, fromDevice bool, to Tier, cause Cause) (events []Eviction, err error) {
+func (m *Manager) lower(e *entry, keep int64, to Tier, cause Cause) (events []Eviction, err error) {
 	if e.model == nil {
 		return nil, nil
 	}
-	unmap, uncache := e.resident && fromDevice, e.cached && to != TierHost
+	unmap, uncache := e.onDevice() && keep != keepAll, e.cached && to != TierHost
 	if to == tierUnloaded {
 		err = e.model.Close()
 	} else {
 		if unmap {
-			err = e.model.Evict()
+			err = e.model.Trim(keep)
 		}
 		if uncache {
 			err = errors.Join(err, e.model.DropHostCopy())
@@ -138,12 +150,16 @@ func (m *Manager) lower(e *entry, fromDevice bool, to Tier, cause Cause) (events
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if unmap {
-		e.resident = false
-		events = append(events, Eviction{e.name, TierDevice, e.tier(), m.cost(e) + e.footprint.State, cause})
+		held := e.remnant
+		if e.resident {
+			held = m.cost(e) + e.footprint.State
+		}
+		e.resident, e.remnant = false, keep
+		events = append(events, Eviction{e.name, TierDevice, e.tier(), held - keep, keep, cause})
 	}
 	if uncache {
 		e.cached = false
-		events = append(events, Eviction{e.name, TierHost, TierFile, e.footprint.HostCopy, cause})
+		events = append(events, Eviction{e.name, TierHost, TierFile, e.footprint.HostCopy, 0, cause})
 	}
 	m.count(e, func(c *Counters) { c.Evictions += int64(len(events)) })
 	if e.footprint = e.model.Footprint(); to == tierUnloaded {
@@ -165,81 +181,6 @@ func (e *entry) tier() Tier {
 	return TierFile
 }
 
-// evictable ignores pins.
-func (m *Manager) evictable(e *entry) bool {
-	return e.users == 0 && !e.leaving && e.preparing == nil && (e.resident || e.charged > 0 && e.packed())
-}
-
-// choose asks the policy to pick among the entries for which frees is not negative.
-func (m *Manager) choose(entries iter.Seq[*entry], frees func(*entry) int64) *entry {
-	var (
-		able       []*entry
-		candidates []policy.Candidate
-	)
-	for e := range entries {
-		if bytes := frees(e); bytes >= 0 && !e.stays() {
-			able = append(able, e)
-			candidates = append(candidates, policy.Candidate{Name: e.name, Bytes: bytes, LastUsed: e.lastUsed, Calls: e.counters.Calls})
-		}
-	}
-	if len(able) == 0 {
-		return nil
-	}
-	return able[min(max(m.config.Policy.Victim(candidates), 0), len(able)-1)]
-}
-
-func (m *Manager) deviceVictim(keep *entry) *entry {
-	return m.choose(maps.Keys(m.holders), func(e *entry) int64 {
-		if e == keep || !m.evictable(e) {
-			return -1
-		}
-		return e.charged - e.kept + e.footprint.State
-	})
-}
-
-// unwanted means that only the entry's name refers to it, so nobody holds its moving lock or is waiting for it.
-func (m *Manager) unwanted(e *entry) bool { return e.refs == 1 && m.names[e.name] == e }
-
-// makeHostRoom drops the pinned copies of models that nobody is waiting for, if that frees enough. m.mu is held.
-func (m *Manager) makeHostRoom(bytes int64) bool {
-	for m.hostUsed+bytes > m.hostBudget {
-		var spare int64
-		victim := m.choose(maps.Keys(m.entries), func(e *entry) int64 {
-			if !e.cached || e.pinned || !m.unwanted(e) {
-				return -1
-			}
-			spare += e.footprint.HostCopy
-			return e.footprint.HostCopy
-		})
-		if m.hostUsed-spare+bytes > m.hostBudget {
-			return false
-		}
-		m.depart(victim, false, TierFile, CauseHostPressure)
-	}
-	return true
-}
-
-// maxCode bounds the parsed code that is kept for models in the file tier. An operation takes about 2.5 KiB.
-const maxCode = 100_000
-
-// trimCode forgets the code of models that have fallen to the file tier, while there is too much. m.mu is held.
-func (m *Manager) trimCode() {
-	for m.code > maxCode {
-		var spare int64
-		victim := m.choose(maps.Keys(m.entries), func(e *entry) int64 {
-			if e.model == nil || e.tier() != TierFile || e.hasState() || e.pinned || !m.unwanted(e) {
-				return -1
-			}
-			spare += e.code
-			return 0
-		})
-		if spare <= maxCode {
-			return
-		}
-		m.evict(victim, tierUnloaded, CauseHostPressure)
-	}
-}
-
 // watchIdle looks at a resident model again after a while. m.mu is held.
 func (m *Manager) watchIdle(e *entry, after time.Duration) {
 	if e.idleTimeout == 0 {
@@ -252,7 +193,7 @@ func (m *Manager) watchIdle(e *entry, after time.Duration) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		switch left := e.idleTimeout - time.Since(e.lastUsed); {
-		case !e.resident || e.refs == 0:
+		case !e.onDevice() || e.refs == 0:
 		case e.pinned || !m.evictable(e):
 			m.watchIdle(e, max(e.idleTimeout, time.Millisecond))
 		case left > 0:

@@ -1,6 +1,7 @@
 package manager_test
 
 import (
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -15,7 +16,7 @@ import (
 
 func TestTheLeastRecentlyUsedModelGivesWay(t *testing.T) {
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
-		h := start(t, device, manager.Config{Budget: roomFor(device, 2)})
+		h := start(t, device, manager.Config{Budget: roomFor(device, 2), Policy: policy.LRU{}, DisablePartialEviction: true})
 		h.add("a", "b", "c")
 		h.warm("a", "b", "c")
 		h.call("a", "b", "a", "c")
@@ -32,6 +33,71 @@ func TestTheLeastRecentlyUsedModelGivesWay(t *testing.T) {
 		require.NoError(t, err)
 		require.Zero(t, stats.Paged)
 	})
+}
+
+func TestByDefaultAnOftenCalledModelOutstaysAMoreRecentOne(t *testing.T) {
+	h := start(t, fixture.CPU(t), manager.Config{Budget: roomFor(fixture.CPU(t), 2)})
+	h.add("a", "b", "c")
+	h.warm("a", "b", "c")
+	h.call("a", "a", "a", "a", "b", "c")
+	require.Equal(t, []string{"a", "c"}, h.resident())
+}
+
+func TestALowerPriorityGivesWayFirst(t *testing.T) {
+	device := fixture.CPU(t)
+	h := start(t, device, manager.Config{Budget: roomFor(device, 2)})
+	h.addSpec("a", fixture.Spec{Layers: 4, Width: 1024}, manager.WithPriority(1))
+	h.add("b", "c")
+	h.warm("a", "b", "c")
+	h.call("a", "b", "b", "b", "c")
+	require.Equal(t, []string{"a", "c"}, h.resident())
+}
+
+func TestOnlyThePagesNeededLeaveAndComeBack(t *testing.T) {
+	device := fixture.CPU(t)
+	// Each model is 64 MiB, and a call needs between 1 and 2 MiB to run in. So 18 MiB must go for the second to fit.
+	h := start(t, device, manager.Config{Budget: 112 * mib})
+	for _, name := range []string{"a", "b"} {
+		h.addSpec(name, fixture.Spec{Layers: 16, Width: 1024})
+	}
+	h.warm("a", "b")
+	h.call("a", "b")
+	require.Equal(t, []manager.Eviction{
+		{Model: "a", From: manager.TierDevice, To: manager.TierFile, Bytes: 18 * mib, Left: 46 * mib, Cause: manager.CausePressure},
+	}, h.takeEvents())
+	require.Equal(t, manager.TierFile, h.model("a").Tier)
+	require.Equal(t, int64(46*mib), h.model("a").DeviceBytes)
+
+	before := h.Stats().MovedBytes
+	h.call("a", "b", "a")
+	require.Equal(t, int64(3*18*mib), h.Stats().MovedBytes-before)
+	stats, err := device.Stats()
+	require.NoError(t, err)
+	require.Equal(t, int64((64+46)*mib), stats.Paged)
+
+	h.takeEvents()
+	require.NoError(t, h.Evict(t.Context(), "b"))
+	require.Equal(t, int64(46*mib), h.takeEvents()[0].Bytes)
+	require.Equal(t, int64(64*mib), h.Stats().Weights)
+}
+
+func TestAPartlyEvictedModelNeverMixesTwoFiles(t *testing.T) {
+	device := fixture.CPU(t)
+	h := start(t, device, manager.Config{Budget: 112 * mib})
+	spec := fixture.Spec{Layers: 16, Width: 1024}
+	a := h.addSpec("a", spec)
+	h.addSpec("b", spec)
+	h.warm("a", "b")
+	h.call("a", "b")
+	require.Positive(t, h.model("a").DeviceBytes)
+
+	spec.Seed = 99
+	other, err := os.ReadFile(fixture.Synthetic(t, spec).Path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(a.Path, other, 0o600))
+	require.ErrorIs(t, h.try(t.Context(), "a", 1, 0), torchbind.ErrChanged)
+	require.Zero(t, h.model("a").DeviceBytes)
+	h.call("b")
 }
 
 type lastByName struct{}

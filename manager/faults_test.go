@@ -120,11 +120,12 @@ func TestANewVersionTakesOverWithoutAFailedCall(t *testing.T) {
 			fixture.RequireClose(t, got, versions[i%2].Want(x), 1e-3)
 		}
 
-		file, err := os.OpenFile(versions[1].Path, os.O_WRONLY, 0)
+		content, err := os.ReadFile(versions[1].Path)
 		require.NoError(t, err)
-		_, err = file.WriteAt([]byte("damage"), mib)
-		require.NoError(t, errors.Join(err, file.Close()))
-		require.ErrorIs(t, h.Register(ctx, "a", versions[1].Path), torchbind.ErrCorrupt)
+		copy(content[mib:], "damage")
+		damaged := versions[1].Path + ".damaged" // calls of the last version but one may still be reading its file
+		require.NoError(t, os.WriteFile(damaged, content, 0o600))
+		require.ErrorIs(t, h.Register(ctx, "a", damaged), torchbind.ErrCorrupt)
 		require.NoError(t, stop())
 		require.True(t, h.model("a").Pinned)
 		h.call("a")

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/torchmem/torchmem/manager/internal/admission"
+	"github.com/torchmem/torchmem/manager/internal/eviction"
 	"github.com/torchmem/torchmem/torchbind"
 )
 
@@ -39,7 +40,11 @@ type Manager struct {
 	names      map[string]*entry
 	entries    map[*entry]struct{} // these and those that are warming up or draining
 	holders    map[*entry]struct{} // those that hold some of the budget
+	lined      map[*entry]struct{} // those with calls in their line
 	ledger     admission.Ledger
+	ballot     eviction.Ballot[*entry]
+	tick       int64     // numbers the calls
+	yielding   time.Time // until when calls of resident models may overtake the head of the queue
 	budget     int64     // as asked for; the ledger's is less while other processes squeeze us
 	probed     time.Time // when the device's free memory was last read
 	cap        int64     // on the allocator
@@ -48,7 +53,7 @@ type Manager struct {
 	kept       int64     // charged bytes that no eviction can free
 	hostUsed   int64
 	hostBudget int64 // less than asked for if pinning has failed
-	code       int64 // operations of parsed models
+	code       int64 // operations of forgettable models
 	waiting    int   // calls that have no lane yet
 	running    int   // calls that have one
 	serials    int   // admitted calls of models with state
@@ -92,6 +97,7 @@ func New(config Config) (*Manager, error) {
 		lanes: make(chan *lane, config.Lanes),
 		head:  semaphore.NewWeighted(1), parsers: semaphore.NewWeighted(maxParsers),
 		names: map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
+		lined:  map[*entry]struct{}{},
 		ledger: admission.Ledger{Budget: config.Budget, Lanes: config.Lanes}, budget: config.Budget, cap: torchbind.NoCap,
 		hostBudget: config.HostBudget, cache: cacheState{policy: config.EmptyCache},
 	}

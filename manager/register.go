@@ -14,6 +14,7 @@ type Option func(*registration)
 type registration struct {
 	examples    []example
 	idleTimeout time.Duration
+	priority    int
 }
 
 type example struct {
@@ -35,6 +36,10 @@ func WithIdleTimeout(timeout time.Duration) Option {
 	return func(r *registration) { r.idleTimeout = timeout }
 }
 
+// WithPriority ranks a model for eviction, whatever the policy: it gives way only when no model of a lower priority
+// can. The default is 0.
+func WithPriority(priority int) Option { return func(r *registration) { r.priority = priority } }
+
 // warmUpCalls lets the profiling executor reach its optimised code, and a replayable call be captured and replayed.
 const warmUpCalls = 3
 
@@ -54,7 +59,7 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	e, err := m.open(name, path, r.idleTimeout)
+	e, err := m.open(name, path, r)
 	if err != nil {
 		return named(name, err)
 	}
@@ -73,7 +78,7 @@ func (m *Manager) Register(ctx context.Context, name, path string, options ...Op
 	e.refs++
 	if old != nil {
 		e.pinned, old.pinned, old.farewell = old.pinned, false, CauseReplaced
-		old.heir = e
+		old.heir, e.demand = e, old.demand
 		e.rivals++
 		m.settle(e)
 		m.settle(old)
@@ -112,13 +117,13 @@ func named(name string, err error) error {
 	return fmt.Errorf("model %q: %w", name, err)
 }
 
-func (m *Manager) open(name, path string, idleTimeout time.Duration) (*entry, error) {
+func (m *Manager) open(name, path string, r registration) (*entry, error) {
 	file, err := torchbind.OpenFile(path)
 	if err != nil {
 		return nil, err
 	}
 	e := &entry{
-		name: name, file: file, idleTimeout: idleTimeout, refs: 1, farewell: CauseUnregistered,
+		name: name, file: file, idleTimeout: r.idleTimeout, priority: r.priority, refs: 1, farewell: CauseUnregistered,
 		gone: make(chan struct{}), turn: make(chan struct{}, 1),
 		footprint: torchbind.Footprint{Device: file.Footprint(m.device)},
 		shapes:    map[shapeKey]*shape{}, refusals: map[string]string{},
@@ -141,7 +146,7 @@ func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) erro
 	for _, example := range examples {
 		// Idle lanes are used in rotation, so each gets its share of these calls.
 		for range warmUpCalls * m.config.Lanes {
-			if _, err := m.call(ctx, &request{entry: e, method: example.method, came: time.Now()}, example.args); err != nil {
+			if _, err := m.call(ctx, &request{entry: e, method: example.method}, example.args); err != nil {
 				return fmt.Errorf("warming up: %w", err)
 			}
 		}

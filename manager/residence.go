@@ -122,6 +122,7 @@ func (m *Manager) parse(e *entry) error {
 		return err
 	}
 	options := torchbind.PagingOptions{MovableWeights: m.config.DisablePaging, Poison: m.config.poison}
+	began := time.Now()
 	model, err := m.device.LoadPaged(m.alive, e.file, options)
 	m.parsers.Release(1)
 	if err != nil {
@@ -129,7 +130,7 @@ func (m *Manager) parse(e *entry) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e.model, e.info, e.footprint = model, model.Info(), model.Footprint()
+	e.model, e.info, e.footprint, e.parseTime = model, model.Info(), model.Footprint(), time.Since(began)
 	m.count(e, func(c *Counters) { c.Loads++ })
 	m.settle(e)
 	return nil
@@ -209,6 +210,8 @@ func (m *Manager) swapIn(e *entry) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	moved := max(0, e.info.WeightsBytes-e.remnant)
+	e.remnant = 0 // a swap-in that fails leaves nothing behind
 	if unload {
 		e.model = nil
 	}
@@ -220,7 +223,7 @@ func (m *Manager) swapIn(e *entry) error {
 	if e.stateful() {
 		m.note(m.observe())
 	}
-	m.count(e, func(c *Counters) { c.SwapIns++; c.MovedBytes += e.info.WeightsBytes })
+	m.count(e, func(c *Counters) { c.SwapIns++; c.MovedBytes += moved })
 	m.settle(e)
 	m.watchIdle(e, e.idleTimeout)
 	return nil

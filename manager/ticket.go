@@ -2,7 +2,6 @@ package manager
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/torchmem/torchmem/torchbind"
@@ -13,7 +12,10 @@ import (
 type ticket struct {
 	*request
 
-	queued   bool // counts as waiting, and holds a reference to the entry
+	queued   bool // holds a reference to the entry
+	retry    bool // is not the call's first attempt
+	waits    bool // counts as waiting
+	inside   bool // has been let in from its model's line
 	serial   bool // holds the entry's turn
 	admitted bool // holds need, and is a user of the entry
 	need     int64
@@ -41,16 +43,9 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !t.accepted && m.waiting >= m.config.MaxQueue {
-		return fmt.Errorf("%w: the limit is %d", ErrQueueFull, m.config.MaxQueue)
+	if err := m.join(t); err != nil {
+		return err
 	}
-	if !t.accepted {
-		t.hit = e.resident
-	}
-	m.waiting++
-	e.refs++
-	t.queued, t.accepted = true, true
-
 	for e.draining > 0 {
 		if err := m.wait(ctx); err != nil {
 			return err
@@ -64,8 +59,13 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 			return err
 		}
 	}
-	if err := m.takeTurn(ctx, t); err != nil {
-		return err
+	if t.arguments != nil {
+		if err := m.standInLine(ctx, t); err != nil {
+			return err
+		}
+		if err := m.takeTurn(ctx, t); err != nil {
+			return err
+		}
 	}
 	if err := m.admit(ctx, t); err != nil {
 		return err
@@ -91,7 +91,7 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 // takeTurn serialises the calls of a model with state. It comes before admission so that they wait without holding
 // memory.
 func (m *Manager) takeTurn(ctx context.Context, t *ticket) (err error) {
-	if !t.entry.stateful() || t.arguments == nil {
+	if !t.entry.stateful() {
 		return nil
 	}
 	m.unlocked(func() {
@@ -120,7 +120,7 @@ func (m *Manager) takeLane(ctx context.Context, t *ticket) (err error) {
 	if err != nil {
 		return err
 	}
-	m.waiting--
+	m.stopWaiting(t)
 	m.running++
 	t.boarded = time.Now()
 	return m.lost
@@ -140,9 +140,8 @@ func (m *Manager) finish(t *ticket, err error) {
 		if err == nil {
 			m.count(e, func(c *Counters) { c.Calls++ })
 		}
-	} else if t.queued {
-		m.waiting--
 	}
+	m.stopWaiting(t)
 	if t.admitted {
 		m.ledger.End(t.need)
 		m.tally(t, -1)
@@ -152,6 +151,9 @@ func (m *Manager) finish(t *ticket, err error) {
 	}
 	if t.serial {
 		<-e.turn
+	}
+	if t.inside {
+		m.letNextIn(e)
 	}
 	if t.queued {
 		m.tendCache(t)

@@ -49,8 +49,10 @@ func (h *hostMemory) pin(d *Device) error {
 	return nil
 }
 
-// discard gives the pages back and keeps the addresses.
-func (h *hostMemory) discard() error { return unix.Madvise(h.mapping, unix.MADV_DONTNEED) }
+// discard gives back the pages from an offset on, and keeps the addresses.
+func (h *hostMemory) discard(from int64) error {
+	return unix.Madvise(h.bytes[from:], unix.MADV_DONTNEED)
+}
 
 func (h *hostMemory) free() (err error) {
 	if h.mapping == nil {

@@ -3,6 +3,7 @@ package torchbind
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,9 +28,10 @@ type PagedModel struct {
 	fixed   Footprint    // all but State
 	state   atomic.Int64 // bytes of loose weights when they last moved
 
-	moving sync.Mutex // guards the next two, and is held through each change of residence
+	moving sync.Mutex // guards the next three, and is held through each change of residence
 	host   *hostMemory
 	unread []part // state on the CPU, until the first swap-in
+	held   int64  // bytes of the range that are on the device
 
 	calls    sync.RWMutex // held for reading by each call
 	resident bool
@@ -46,6 +48,8 @@ type Footprint struct {
 	State int64
 	// Kept is host memory that only Close frees: packed weights, and weights that the file does not hold as they are.
 	Kept int64
+	// Step is the unit in which [PagedModel.Trim] can keep weights. It is zero on a GPU, and for a model with state.
+	Step int64
 }
 
 // LoadPaged parses a model and reads next to none of its weights. The file must stay open while the model is.
@@ -70,6 +74,9 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 		m.unread = slices.DeleteFunc(layout.parts, func(p part) bool { return p.offset >= 0 })
 		if loose > 0 {
 			m.state.Store(loose + loose/8 + int64(len(m.unread))*128) // with the allocator's rounding
+		}
+		if m.info.State == "" {
+			m.fixed.Step = hugePage
 		}
 		m.weights, err = newCPURange(&m.program, layout.rangeBytes, options.Poison)
 	}
@@ -128,7 +135,7 @@ func (m *PagedModel) CopyToHost(ctx context.Context) error {
 			return err
 		}
 		// Pinning pages that are already there is many times faster than having the driver fault them in.
-		if err = m.source.read(ctx, host.bytes); err == nil {
+		if err = m.source.read(ctx, host.bytes, 0); err == nil {
 			err = host.pin(m.device)
 		}
 		if err != nil {
@@ -151,8 +158,9 @@ func (m *PagedModel) dropHostCopy() error {
 	return err
 }
 
-// SwapIn makes the model resident, from its host copy or else from the file. From a host copy it only queues the
-// copies, and a call that follows waits for each weight as it needs it.
+// SwapIn makes the model resident, from its host copy or else from the file, and moves only what is missing. From a host
+// copy it only queues the copies, and a call that follows waits for each weight as it needs it. If the weights cannot be
+// read, it frees those that were there.
 func (m *PagedModel) SwapIn(ctx context.Context) error {
 	return m.move(func() error {
 		if m.resident {
@@ -169,9 +177,10 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 			m.state.Store(0)
 		}
 		if err := m.weights.fill(ctx, m.source, m.host); err != nil {
+			m.hold(0)
 			return errors.Join(err, m.park())
 		}
-		m.device.addPaged(m.fixed.Device)
+		m.hold(m.fixed.Device)
 		m.calls.Lock()
 		defer m.calls.Unlock()
 		m.resident = true
@@ -184,14 +193,20 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 func (m *PagedModel) Wait() error { return m.move(func() error { return m.weights.wait() }) }
 
 // Evict waits for running calls and gives the model's device memory back. Only state is copied.
-func (m *PagedModel) Evict() error {
-	return m.move(func() error {
+func (m *PagedModel) Evict() error { return m.Trim(0) }
+
+// Trim is [PagedModel.Evict], but the first keep bytes of the weights stay. keep is a multiple of [Footprint.Step].
+func (m *PagedModel) Trim(keep int64) error {
+	return m.move(func() (err error) {
+		if step := m.fixed.Step; keep < 0 || keep > 0 && (step == 0 || keep%step != 0 || keep >= m.held) {
+			return fmt.Errorf("%w: cannot keep %d of %d bytes, in steps of %d", ErrArgument, keep, m.held, step)
+		}
 		m.calls.Lock()
 		defer m.calls.Unlock()
-		if !m.resident {
-			return nil
+		if m.resident {
+			err = m.park()
 		}
-		return errors.Join(m.park(), m.unmap())
+		return errors.Join(err, m.unmap(keep))
 	})
 }
 
@@ -207,20 +222,28 @@ func (m *PagedModel) park() error {
 	return err
 }
 
-func (m *PagedModel) unmap() error {
-	if !m.resident {
-		return nil
-	}
+func (m *PagedModel) unmap(keep int64) error {
 	m.resident = false
 	m.listing.resident.Store(false)
-	defer m.device.addPaged(-m.fixed.Device)
+	if m.held == 0 {
+		return nil
+	}
+	defer m.hold(keep)
+	if keep > 0 {
+		return m.weights.(*cpuRange).trim(keep)
+	}
 	return m.weights.empty()
+}
+
+func (m *PagedModel) hold(bytes int64) {
+	m.device.addPaged(bytes - m.held)
+	m.held = bytes
 }
 
 // Close frees all of the model, its state too.
 func (m *PagedModel) Close() error {
 	return m.life.close(func() error {
-		return errors.Join(m.dropHostCopy(), m.unmap(), m.free(), m.weights.free())
+		return errors.Join(m.dropHostCopy(), m.unmap(0), m.free(), m.weights.free())
 	})
 }
 

@@ -31,6 +31,7 @@ const poisonByte = 0xff
 type cpuRange struct {
 	memory *hostMemory
 	poison bool
+	kept   int64 // by the last trim
 }
 
 func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
@@ -41,22 +42,27 @@ func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
 	if err := check(C.tm_model_bind(p.handle, C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(memory.bytes)))))); err != nil {
 		return nil, errors.Join(err, memory.free())
 	}
-	return &cpuRange{memory, poison}, nil
+	return &cpuRange{memory: memory, poison: poison}, nil
 }
 
 func (r *cpuRange) size() int64  { return int64(len(r.memory.bytes)) }
 func (r *cpuRange) wait() error  { return nil }
-func (r *cpuRange) empty() error { return r.memory.discard() }
+func (r *cpuRange) empty() error { return r.trim(0) }
 func (r *cpuRange) free() error  { return r.memory.free() }
 
+func (r *cpuRange) trim(keep int64) error {
+	r.kept = keep
+	return r.memory.discard(keep)
+}
+
 func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error {
-	if all := r.memory.bytes; r.poison && len(all) > 0 {
+	if all := r.memory.bytes[r.kept:]; r.poison && len(all) > 0 {
 		all[0] = poisonByte
 		for n := 1; n < len(all); n *= 2 {
 			copy(all[n:], all[:n])
 		}
 	}
-	if err := from.read(ctx, r.memory.bytes); err != nil {
+	if err := from.read(ctx, r.memory.bytes, r.kept); err != nil {
 		return errors.Join(err, r.empty())
 	}
 	return nil

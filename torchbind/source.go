@@ -12,6 +12,7 @@ import (
 type source struct {
 	archive    *archive.Archive
 	placements []archive.Placement
+	plan       *archive.Plan
 	literals   []literal
 }
 
@@ -50,6 +51,7 @@ func newSource(file *File, parts []part) *source {
 			s.literals = append(s.literals, literal{p.offset, bytes.Clone(p.data)})
 		}
 	}
+	s.plan = file.archive.Plan(s.placements)
 	return s
 }
 
@@ -60,11 +62,12 @@ func (s *source) literalBytes() (size int64) {
 	return size
 }
 
-func (s *source) read(ctx context.Context, into []byte) error {
+// read fills into, whose first kept bytes are as the last read left them.
+func (s *source) read(ctx context.Context, into []byte, kept int64) error {
 	for _, l := range s.literals {
 		copy(into[l.at:], l.data)
 	}
-	return s.archive.Read(ctx, s.placements, into)
+	return s.plan.Read(ctx, into, kept)
 }
 
 func (s *source) stream(ctx context.Context, sink func(at int64, chunk []byte) error) error {

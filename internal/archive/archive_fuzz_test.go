@@ -30,7 +30,7 @@ func FuzzOpenAndRead(f *testing.F) {
 			placed := []Placement{{r, 0}}
 			read, streamed := make([]byte, r.Size), make([]byte, r.Size)
 			errs := []error{
-				a.Read(t.Context(), placed, read),
+				a.Plan(placed).Read(t.Context(), read, 0),
 				a.Stream(t.Context(), placed, func(at int64, chunk []byte) error { copy(streamed[at:], chunk); return nil }),
 				a.Verify(t.Context(), []Record{r}),
 			}

@@ -27,7 +27,7 @@ func TestNoDamagedByteChangesTheWeights(t *testing.T) {
 	sound := open(t, content)
 	placements, size := pack(sound.Tensors())
 	want := make([]byte, size)
-	require.NoError(t, sound.Read(t.Context(), placements, want))
+	require.NoError(t, sound.Plan(placements).Read(t.Context(), want, 0))
 
 	path := write(t, nil)
 	for i := range content {
@@ -40,7 +40,7 @@ func TestNoDamagedByteChangesTheWeights(t *testing.T) {
 		}
 		// A record whose name was hit is gone; libtorch then reports it missing.
 		if placements, _ := pack(a.Tensors()); len(placements) == 2 {
-			if got := make([]byte, size); a.Read(t.Context(), placements, got) == nil {
+			if got := make([]byte, size); a.Plan(placements).Read(t.Context(), got, 0) == nil {
 				assert.Equal(t, want, got, "byte %d", i)
 			}
 		}
@@ -119,6 +119,6 @@ func TestArchiveOver4GiB(t *testing.T) {
 	assert.EqualValues(t, mebibytes<<20, a.Tensors()[0].Size)
 	assert.NoError(t, a.Verify(t.Context(), a.Tensors()))
 	got := make([]byte, 6)
-	require.NoError(t, a.Read(t.Context(), []Placement{{Record: a.Tensors()[1]}}, got))
+	require.NoError(t, a.Plan([]Placement{{Record: a.Tensors()[1]}}).Read(t.Context(), got, 0))
 	assert.Equal(t, "beyond", string(got))
 }

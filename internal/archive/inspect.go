@@ -42,7 +42,7 @@ func (a *Archive) inspect(records []Record) (deferrable bool, err error) {
 			"keep large data in tensors, and script long loops instead of tracing them", progSize>>20, maxProgram>>20)
 	}
 	text := make([]byte, textSize)
-	if err := a.Read(context.Background(), searched, text); err != nil {
+	if err := a.Plan(searched).Read(context.Background(), text, 0); err != nil {
 		return false, err
 	}
 	if err := a.Verify(context.Background(), checked); err != nil {

@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -32,26 +33,53 @@ type Placement struct {
 	At     int64
 }
 
-// Read puts each record in dst at its placement, and checks its CRC. Placements
-// must not overlap; the bytes between them are left alone. After an error,
-// the placed bytes are undefined. Nothing is written once Read has returned.
-func (a *Archive) Read(ctx context.Context, placements []Placement, dst []byte) error {
-	for _, p := range placements {
-		if p.At < 0 || p.Record.Size > int64(len(dst))-p.At {
-			return fmt.Errorf("%s: record %s, %d bytes placed at %d, does not fit a destination of %d bytes",
-				a.path, p.Record.Name, p.Record.Size, p.At, len(dst))
-		}
-	}
-	return a.transfer(ctx, placements, dst, nil)
+// A Plan reads the same records again and again. It is for one goroutine at a time.
+type Plan struct {
+	archive *Archive
+	pieces  []piece
+	tasks   [][]piece
+	sound   bool // the pieces' CRCs are those of a read that passed
 }
 
-// Stream is like [Archive.Read] for a destination that Go cannot address, and
+// Plan prepares to read records. Their placements must not overlap.
+func (a *Archive) Plan(placements []Placement) *Plan {
+	pieces := cut(placements)
+	return &Plan{archive: a, pieces: pieces, tasks: group(pieces)}
+}
+
+// Read puts each record in dst at its placement, and checks its CRC. The bytes
+// between placements are left alone. After an error, the placed bytes are
+// undefined. Nothing is written once Read has returned.
+//
+// The first kept bytes of dst are as the last Read left them, so most of them
+// are not read again. A record that is read only in part is still checked
+// whole, with the sums that its other pieces had then.
+func (p *Plan) Read(ctx context.Context, dst []byte, kept int64) error {
+	for _, piece := range p.pieces {
+		if piece.At < 0 || piece.Record.Size > int64(len(dst))-piece.At {
+			return fmt.Errorf("%s: record %s, %d bytes placed at %d, does not fit a destination of %d bytes",
+				p.archive.path, piece.Record.Name, piece.Record.Size, piece.At, len(dst))
+		}
+	}
+	tasks := p.tasks
+	if p.sound && kept > 0 {
+		tasks = slices.DeleteFunc(slices.Clone(tasks), func(task []piece) bool {
+			return !slices.ContainsFunc(task, func(x piece) bool { return x.At+x.start+x.size > kept })
+		})
+	}
+	err := p.transfer(ctx, tasks, dst, nil)
+	p.sound = err == nil
+	return err
+}
+
+// Stream is like [Plan.Read] for a destination that Go cannot address, and
 // uses at most 32 MiB of buffers. It calls sink from several goroutines, in no
 // order, with non-empty chunks of up to 2 MiB that are valid only during the
 // call. CRCs are checked last, so trust no chunk unless Stream returns nil.
 // An error from sink stops the stream and is returned.
 func (a *Archive) Stream(ctx context.Context, placements []Placement, sink func(at int64, chunk []byte) error) error {
-	return a.transfer(ctx, placements, nil, sink)
+	p := a.Plan(placements)
+	return p.transfer(ctx, p.tasks, nil, sink)
 }
 
 // Verify checks the records' CRCs.
@@ -60,21 +88,19 @@ func (a *Archive) Verify(ctx context.Context, records []Record) error {
 	for i, r := range records {
 		placements[i].Record = r
 	}
-	return a.transfer(ctx, placements, nil, nil)
+	return a.Stream(ctx, placements, nil)
 }
 
 // transfer reads records into dst, through sink, or with neither to nowhere.
-func (a *Archive) transfer(ctx context.Context, placements []Placement, dst []byte, sink func(int64, []byte) error) error {
+func (p *Plan) transfer(ctx context.Context, tasks [][]piece, dst []byte, sink func(int64, []byte) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	pieces := cut(placements)
-	tasks := group(pieces)
 	workers, ctx := errgroup.WithContext(ctx)
 	var taken atomic.Int64
 	for range min(runtime.GOMAXPROCS(0), maxWorkers, len(tasks)) {
 		workers.Go(func() error {
-			w := worker{archive: a, dst: dst, sink: sink}
+			w := worker{archive: p.archive, dst: dst, sink: sink}
 			defer w.release()
 			for i := taken.Add(1); i <= int64(len(tasks)); i = taken.Add(1) {
 				if err := w.do(ctx, tasks[i-1]); err != nil {
@@ -87,7 +113,7 @@ func (a *Archive) transfer(ctx context.Context, placements []Placement, dst []by
 	if err := workers.Wait(); err != nil {
 		return err
 	}
-	return a.checkSums(pieces)
+	return p.archive.checkSums(p.pieces)
 }
 
 func (a *Archive) checkSums(pieces []piece) error {
@@ -152,6 +178,7 @@ func (w *worker) readPiece(ctx context.Context, p *piece) error {
 	if err != nil {
 		return w.failed(p, err)
 	}
+	p.crc = 0
 	for at, end := p.At+p.start, p.At+p.start+p.size; at < end; at += chunkSize {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -43,7 +43,7 @@ func pack(records []Record) (placements []Placement, size int64) {
 func readers(a *Archive) map[string]func(context.Context) error {
 	placements, size := pack(a.Tensors())
 	return map[string]func(context.Context) error{
-		"Read": func(ctx context.Context) error { return a.Read(ctx, placements, make([]byte, size)) },
+		"Read": func(ctx context.Context) error { return a.Plan(placements).Read(ctx, make([]byte, size), 0) },
 		"Stream": func(ctx context.Context) error {
 			return a.Stream(ctx, placements, func(int64, []byte) error { return nil })
 		},
@@ -66,7 +66,7 @@ func TestReadAndStreamPlaceEveryByte(t *testing.T) {
 			placements, size := pack(a.Tensors())
 
 			got := make([]byte, size)
-			require.NoError(t, a.Read(t.Context(), placements, got))
+			require.NoError(t, a.Plan(placements).Read(t.Context(), got, 0))
 			assert.True(t, bytes.Equal(want, got))
 
 			clear(got)
@@ -85,10 +85,10 @@ func TestReadAndStreamPlaceEveryByte(t *testing.T) {
 func TestOneRecordInTwoPlaces(t *testing.T) {
 	a := open(t, zipped(t, zip.Store, model(entry{"m/data/0", []byte("ab")})...))
 	got := []byte("-----")
-	require.NoError(t, a.Read(t.Context(), []Placement{{a.Tensors()[0], 0}, {a.Tensors()[0], 3}}, got))
+	require.NoError(t, a.Plan([]Placement{{a.Tensors()[0], 0}, {a.Tensors()[0], 3}}).Read(t.Context(), got, 0))
 	assert.Equal(t, "ab-ab", string(got))
 	for _, at := range []int64{-1, 4, 1<<63 - 1} {
-		assert.ErrorContains(t, a.Read(t.Context(), []Placement{{a.Tensors()[0], at}}, got), "does not fit")
+		assert.ErrorContains(t, a.Plan([]Placement{{a.Tensors()[0], at}}).Read(t.Context(), got, 0), "does not fit")
 	}
 }
 
@@ -116,6 +116,25 @@ func TestDamageIsToldFromChange(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARecordThatIsReadAgainInPartIsCheckedWhole(t *testing.T) {
+	tensors := randomTensors(3 * pieceSize)
+	content := zipped(t, zip.Store, model(tensors...)...)
+	a := open(t, content)
+	record := a.Tensors()[0]
+	plan, got := a.Plan([]Placement{{record, 0}}), make([]byte, record.Size)
+	require.NoError(t, plan.Read(t.Context(), got, 0))
+
+	clear(got)
+	require.NoError(t, plan.Read(t.Context(), got, pieceSize+1))
+	assert.True(t, bytes.Equal(make([]byte, pieceSize), got[:pieceSize]), "the kept piece was read")
+	assert.True(t, bytes.Equal(tensors[0].content[pieceSize:], got[pieceSize:]))
+
+	content[record.Offset+record.Size-1] ^= 1
+	require.NoError(t, os.WriteFile(a.Path(), content, 0o600))
+	require.ErrorContains(t, plan.Read(t.Context(), got, 2*pieceSize), "record data/0")
+	require.Error(t, plan.Read(t.Context(), got, 3*pieceSize), "after a failure, nothing counts as kept")
 }
 
 func TestTruncationAfterOpen(t *testing.T) {
@@ -168,7 +187,7 @@ func BenchmarkRead(b *testing.B) {
 			dst := bytes.Repeat([]byte{1}, int(size))
 			b.SetBytes(size)
 			for b.Loop() {
-				require.NoError(b, a.Read(b.Context(), placements, dst))
+				require.NoError(b, a.Plan(placements).Read(b.Context(), dst, 0))
 			}
 		})
 	}

@@ -1,14 +1,24 @@
 // Package policy decides which model gives way when memory runs short.
+//
+// The manager first narrows the choice to the lowest priority and, within it, to models that no call is waiting for. A
+// [Policy] picks among the rest.
 package policy
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // A Candidate is a model that may be evicted now: it is neither running nor pinned.
 type Candidate struct {
 	Name     string
-	Bytes    int64 // what evicting it frees
+	Bytes    int64 // what evicting all of it frees
 	LastUsed time.Time
 	Calls    int64 // since it was registered
+	// Share estimates the part of the coming calls that are for this model, from 0 to 1. Recent calls count for most.
+	Share float64
+	// Return estimates the time to bring Bytes back, from the tier that they would fall to.
+	Return time.Duration
 }
 
 // A Policy picks victims, for the device and for pinned host memory.
@@ -18,16 +28,49 @@ type Policy interface {
 	Victim(candidates []Candidate) int
 }
 
+// Cost evicts the model whose absence is expected to cost the least time for each byte freed. It weighs how often and
+// how lately a model was called, and how slow it is to bring back.
+type Cost struct{}
+
+// Victim implements [Policy].
+func (Cost) Victim(candidates []Candidate) int {
+	return least(candidates, func(a, b *Candidate) bool {
+		if x, y := a.loss(), b.loss(); x != y {
+			return x < y
+		}
+		return older(a, b)
+	})
+}
+
+func (c *Candidate) loss() float64 { return c.Share * float64(c.Return) / float64(max(c.Bytes, 1)) }
+
 // LRU evicts the model that has gone unused for longest.
 type LRU struct{}
 
 // Victim implements [Policy].
-func (LRU) Victim(candidates []Candidate) int {
-	oldest := 0
-	for i, c := range candidates {
-		if c.LastUsed.Before(candidates[oldest].LastUsed) {
-			oldest = i
+func (LRU) Victim(candidates []Candidate) int { return least(candidates, older) }
+
+func older(a, b *Candidate) bool { return a.LastUsed.Before(b.LastUsed) }
+
+func least(candidates []Candidate, less func(a, b *Candidate) bool) (at int) {
+	for i := range candidates {
+		if less(&candidates[i], &candidates[at]) {
+			at = i
 		}
 	}
-	return oldest
+	return at
+}
+
+// Names lists the policies that [Named] knows, the default first.
+func Names() []string { return []string{"cost", "lru"} }
+
+// Named gives one of this package's policies.
+func Named(name string) (Policy, error) {
+	switch name {
+	case "cost":
+		return Cost{}, nil
+	case "lru":
+		return LRU{}, nil
+	}
+	return nil, fmt.Errorf("there is no policy %q; give cost or lru", name)
 }

@@ -25,3 +25,18 @@ func TestLRUGoesByLastUseAlone(t *testing.T) {
 		require.Equal(t, c.want, policy.LRU{}.Victim(c.candidates), name)
 	}
 }
+
+func TestCostEvictsTheLeastTimeLostForEachByte(t *testing.T) {
+	base := policy.Candidate{Bytes: 100, Share: 0.2, Return: time.Millisecond, LastUsed: time.Unix(5, 0)}
+	for name, cheaper := range map[string]func(*policy.Candidate){
+		"called less":           func(c *policy.Candidate) { c.Share, c.LastUsed = 0.1, time.Unix(9, 0) },
+		"quicker to return":     func(c *policy.Candidate) { c.Return /= 2 },
+		"frees more":            func(c *policy.Candidate) { c.Bytes *= 2 },
+		"busier, far quicker":   func(c *policy.Candidate) { c.Share, c.Return = 0.6, c.Return/4 },
+		"equal, and used first": func(c *policy.Candidate) { c.LastUsed = time.Unix(1, 0) },
+	} {
+		victim := base
+		cheaper(&victim)
+		require.Equal(t, 1, policy.Cost{}.Victim([]policy.Candidate{base, victim, base}), name)
+	}
+}

@@ -45,8 +45,11 @@ func (l *Ledger) working(need int64) int64 {
 }
 
 // Fits reports whether the request can be admitted as things stand.
-func (l *Ledger) Fits(r Request) bool {
-	return l.Weights+r.Weights+l.Graphs+max(l.Reserved, l.working(r.Need)) <= l.Budget
+func (l *Ledger) Fits(r Request) bool { return l.Shortfall(r) <= 0 }
+
+// Shortfall is how many bytes of weights must go for the request to fit.
+func (l *Ledger) Shortfall(r Request) int64 {
+	return l.Weights + r.Weights + l.Graphs + max(l.Reserved, l.working(r.Need)) - l.Budget
 }
 
 // Room is the largest need that fits beside weights bytes of weights and no other call.
