@@ -86,14 +86,10 @@ func (a *app) benchEmptyCache(cmd *cobra.Command, path string, flags emptyCacheF
 		return err
 	}
 	result.Libtorch, result.Recommendation = runtime.Version, emptycache.Recommend(result.Scenarios)
-	if err := a.print(result, func() { a.printEmptyCache(result) }); err != nil || flags.plot == "" {
+	if err := a.print(result, func() { a.printEmptyCache(result) }); err != nil {
 		return err
 	}
-	if err := os.WriteFile(flags.plot, result.Plot(), 0o666); err != nil {
-		return fmt.Errorf("writing the plot: %w", err)
-	}
-	fmt.Fprintln(a.stderr, "The plot is in", flags.plot)
-	return nil
+	return a.savePlot(flags.plot, result.Plot())
 }
 
 // givenFlags spells out the flags that were set.

@@ -35,6 +35,19 @@ func (s *size) Set(text string) error {
 	return nil
 }
 
+// sizes is a size flag that can be repeated.
+type sizes []int64
+
+func (s *sizes) Type() string   { return "size" }
+func (s *sizes) String() string { return "" }
+
+func (s *sizes) Set(text string) error {
+	var one size
+	err := one.Set(text)
+	*s = append(*s, int64(one))
+	return err
+}
+
 // count is a flag that must be at least one.
 type count int
 

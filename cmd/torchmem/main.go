@@ -37,7 +37,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	a.addFlags(root.PersistentFlags())
-	root.AddCommand(a.runCommand(), a.inspectCommand(), a.reportCommand(), a.fitCommand(), a.benchCommand(), a.demoCommand(), a.diffCommand(), a.renderCommand(), a.setupCommand(), a.doctorCommand())
+	root.AddCommand(a.runCommand(), a.inspectCommand(), a.reportCommand(), a.fitCommand(), a.benchCommand(), a.simulateCommand(), a.demoCommand(), a.diffCommand(), a.renderCommand(), a.setupCommand(), a.doctorCommand())
 
 	err := root.ExecuteContext(ctx)
 	if err == nil {
