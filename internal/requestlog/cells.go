@@ -1,0 +1,102 @@
+package requestlog
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+const (
+	// maxSeconds is a Unix time in the year 5138, and in 1973 if it counts milliseconds.
+	maxSeconds = 1e11
+	// maxSpan keeps the difference of any two times within a Duration.
+	maxSpan   = 100 * 365 * 24 * time.Hour
+	maxWeight = 1 << 50
+)
+
+// dateLayouts are RFC 3339, and the ways in which databases and data frames write it. Each takes fractions of a second.
+var dateLayouts = []struct{ layout, form string }{
+	{time.RFC3339, "a date with a zone"},
+	{"2006-01-02T15:04:05Z0700", "a date with a zone"},
+	{"2006-01-02T15:04:05Z07", "a date with a zone"},
+	{"2006-01-02T15:04:05 UTC", "a date with a zone"},
+	{"2006-01-02T15:04:05", "a date without a zone"},
+}
+
+// A clock reads times, all of one form, as offsets from the first that it read.
+type clock struct {
+	origin time.Time
+	form   string
+}
+
+func (c *clock) read(text string) (time.Duration, error) {
+	at, form, err := parseTime(text)
+	if err != nil {
+		return 0, err
+	}
+	if c.form == "" {
+		c.origin, c.form = at, form
+	}
+	offset := at.Sub(c.origin)
+	switch {
+	case form != c.form:
+		return 0, fmt.Errorf("the time %.40q is %s, and the first is %s; write them all one way", text, form, c.form)
+	case offset.Abs() > maxSpan:
+		return 0, fmt.Errorf("the time %.40q is more than 100 years from the first", text)
+	}
+	return offset, nil
+}
+
+func parseTime(text string) (_ time.Time, form string, _ error) {
+	if seconds, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(seconds) {
+		if math.Abs(seconds) > maxSeconds {
+			return time.Time{}, "", fmt.Errorf("the time %.40q is too large for seconds; if it counts milliseconds, divide by 1000", text)
+		}
+		return time.UnixMicro(int64(math.Round(seconds * 1e6))), "a number", nil
+	}
+	stamp := strings.ToUpper(text)
+	if day, rest, cut := strings.Cut(stamp, " "); cut && len(day) == len(time.DateOnly) {
+		stamp = day + "T" + rest
+	}
+	for _, date := range dateLayouts {
+		if at, err := time.Parse(date.layout, stamp); err == nil {
+			return at, date.form, nil
+		}
+	}
+	return time.Time{}, "", fmt.Errorf("the time %.40q is neither seconds, such as 12.5, nor RFC 3339, such as 2025-01-31T09:30:00Z", text)
+}
+
+// grouped is a count of bytes whose point can only separate thousands, as in 512.000.
+var grouped = regexp.MustCompile(`^\d{1,3}\.\d{3}$`)
+
+func parseBytes(text string) (int64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	bytes, err := strconv.ParseFloat(text, 64)
+	if err != nil && !strings.Contains(text, ",") { // this parser drops commas, which would read 1,5GiB as 15
+		var whole uint64
+		whole, err = humanize.ParseBytes(text)
+		bytes = float64(whole)
+	}
+	if err != nil || bytes < 0 || bytes > maxWeight || bytes != math.Trunc(bytes) || grouped.MatchString(text) {
+		return 0, fmt.Errorf("the bytes %.40q are not a size; write it as 102760448, 98MiB or 1.5GB, with no thousands separator", text)
+	}
+	return int64(bytes), nil
+}
+
+func parseMillis(text string) (time.Duration, error) {
+	if text == "" {
+		return 0, nil
+	}
+	millis, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(millis) || millis < 0 || millis > float64(maxSpan.Milliseconds()) {
+		return 0, fmt.Errorf("the run_ms %.40q is not a number of milliseconds, such as 2.5", text)
+	}
+	return time.Duration(math.Round(millis * float64(time.Millisecond))), nil
+}
