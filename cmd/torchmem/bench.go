@@ -20,7 +20,7 @@ func (a *app) benchCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.benchSwapCommand(), a.benchEmptyCacheCommand())
+	cmd.AddCommand(a.benchSwapCommand(), a.benchFleetCommand(), a.benchAnswersCommand(), a.benchEmptyCacheCommand())
 	return cmd
 }
 
@@ -41,6 +41,7 @@ host output. Inputs rotate, and each of the manager's results is compared with l
   copy     one bare copy of all the weights: from pinned memory to a GPU, or within memory on the CPU
   warm     a call of a resident model
   swap-in  a call of a model that is wholly evicted: to pinned memory, or on the CPU to its file
+  cold     Register and the first call, of a file that is in the page cache
   to       libtorch's Module::to from the CPU, and a call
   reload   libtorch's load of the file, and a call
 
@@ -96,7 +97,7 @@ func (a *app) printSwap(results []bench.SwapResult, onGPU bool) {
 	var rows []table.Row
 	for _, r := range results {
 		row := table.Row{r.Name, mib(r.WeightsBytes)}
-		for _, ms := range []float64{r.Copy, r.Warm, r.SwapIn, r.LibtorchWarm, r.LibtorchTo, r.LibtorchReload} {
+		for _, ms := range []float64{r.Copy, r.Warm, r.SwapIn, r.ColdLoad, r.LibtorchWarm, r.LibtorchTo, r.LibtorchReload} {
 			row = append(row, fmt.Sprintf("%.3f", ms))
 		}
 		verdict := "not repeatable"
@@ -105,7 +106,7 @@ func (a *app) printSwap(results []bench.SwapResult, onGPU bool) {
 		}
 		rows = append(rows, append(row, verdict))
 	}
-	a.table(1, table.Row{"model", "MiB", "copy", "warm", "swap-in", "libtorch warm", "to", "reload", "error"}, rows)
+	a.table(1, table.Row{"model", "MiB", "copy", "warm", "swap-in", "cold", "libtorch warm", "to", "reload", "error"}, rows)
 	for _, r := range results {
 		if onGPU && r.NoReplay != "" {
 			a.printf("%s is not replayed: %s\n", r.Name, r.NoReplay)

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/torchmem/torchmem/manager"
@@ -18,6 +17,8 @@ type SwapResult struct {
 	Copy   float64 `json:"copy_ms"`    // one bare copy of all its weights
 	Warm   float64 `json:"warm_ms"`    // Infer, resident
 	SwapIn float64 `json:"swap_in_ms"` // Infer, wholly evicted to the host tier, or on the CPU to the file
+	// ColdLoad is Register and the first Infer, of a file that is in the page cache.
+	ColdLoad float64 `json:"cold_load_ms"`
 
 	LibtorchWarm   float64 `json:"libtorch_warm_ms"`
 	LibtorchTo     float64 `json:"libtorch_to_ms"` // Module::to from the CPU, and a call
@@ -32,7 +33,7 @@ type SwapResult struct {
 const (
 	// blocks is how often the two sides take turns, so that drift in the machine falls on both.
 	blocks = 5
-	// slowRounds is for the peers that take up to seconds.
+	// slowRounds is for the figures that take up to seconds.
 	slowRounds = 3
 	// settleTime lets one side's OpenMP threads stop spinning before the other side is timed.
 	settleTime = 250 * time.Millisecond
@@ -65,7 +66,7 @@ func Swap(ctx context.Context, m *manager.Manager, device *torchbind.Device, mod
 	result := SwapResult{Name: model.Name, WeightsBytes: stats.WeightsBytes, NoReplay: method.NoReplay}
 
 	s := &swap{Model: model, Workload: workload, manager: m, device: device, rounds: rounds}
-	for _, measure := range []func(context.Context, *SwapResult) error{s.warm, s.swapIn, s.reload} {
+	for _, measure := range []func(context.Context, *SwapResult) error{s.warm, s.swapIn, s.coldLoad, s.reload} {
 		if err := measure(ctx, &result); err != nil {
 			return SwapResult{}, err
 		}
@@ -95,10 +96,8 @@ func (s *swap) infer(ctx context.Context, i int) (time.Duration, error) {
 	if err != nil || !s.Repeatable {
 		return took, err
 	}
-	difference, err := s.Difference(i, got)
-	if s.worst = max(s.worst, difference); err == nil && difference > Tolerance {
-		err = fmt.Errorf("its result differs from libtorch's by %.2g of its size", difference)
-	}
+	difference, err := s.check(i, got, Tolerance)
+	s.worst = max(s.worst, difference)
 	return took, err
 }
 
@@ -162,6 +161,26 @@ func (s *swap) swapIn(ctx context.Context, result *SwapResult) error {
 	})
 	if err == nil {
 		result.Copy, result.SwapIn = medianMillis(copies), medianMillis(times)
+	}
+	return err
+}
+
+func (s *swap) coldLoad(ctx context.Context, result *SwapResult) error {
+	var times []time.Duration
+	err := repeat(ctx, &times, slowRounds, func(i int) (time.Duration, error) {
+		if err := s.manager.Unregister(ctx, s.Name); err != nil {
+			return 0, err
+		}
+		start := time.Now()
+		if err := s.manager.Register(ctx, s.Name, s.Path); err != nil {
+			return 0, err
+		}
+		registering := time.Since(start)
+		took, err := s.infer(ctx, i)
+		return registering + took, err
+	})
+	if err == nil {
+		result.ColdLoad = medianMillis(times)
 	}
 	return err
 }

@@ -1,11 +1,10 @@
-// Package bench measures the manager beside stock libtorch, in one process and one run.
+// Package bench measures the manager beside stock libtorch, in one run.
 package bench
 
 import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -20,9 +19,6 @@ type Model struct {
 	Inputs     []inputspec.Spec
 }
 
-// inputsByPrefix fits the models of tools/export_models.py.
-var inputsByPrefix = map[string]string{"image": "1x3x224x224", "text": "1x128:int64:30000"}
-
 // Models lists the .pt files in dir. Those whose names start with image_ or text_ get inputs to match, and the others
 // get inputs.
 func Models(dir string, inputs []inputspec.Spec) ([]Model, error) {
@@ -36,13 +32,9 @@ func Models(dir string, inputs []inputspec.Spec) ([]Model, error) {
 		if !isModel {
 			continue
 		}
-		model := Model{name, filepath.Join(dir, file.Name()), inputs}
-		if prefix, _, cut := strings.Cut(name, "_"); cut && inputsByPrefix[prefix] != "" {
-			if model.Inputs, err = inputspec.ParseAll([]string{inputsByPrefix[prefix]}); err != nil {
-				return nil, err
-			}
-		} else if len(inputs) == 0 {
-			return nil, fmt.Errorf("%s starts with neither image_ nor text_, so describe its inputs with --input", file.Name())
+		model, err := Shapes{}.model(dir, name, inputs, 0)
+		if err != nil {
+			return nil, err
 		}
 		models = append(models, model)
 	}
@@ -57,8 +49,8 @@ const variants = 4
 
 // A Workload is a model's rotating inputs, and what libtorch's unoptimised interpreter gives for them.
 type Workload struct {
-	Inputs [variants][]any
-	Wants  [variants]any
+	Inputs [][]any
+	Wants  []any
 	// Repeatable is false if libtorch itself gives two answers to one input, as with state or random numbers.
 	Repeatable bool
 }
@@ -72,21 +64,28 @@ func NewWorkload(ctx context.Context, device *torchbind.Device, model Model) (*W
 	if err != nil {
 		return nil, err
 	}
+	inputs := make([][]any, variants)
+	for i := range inputs {
+		if inputs[i], err = inputspec.Arguments(model.Inputs, method, uint64(i)); err != nil {
+			return nil, err
+		}
+	}
 	reference, err := device.LoadReference(model.Path)
 	if err != nil {
 		return nil, err
 	}
 	defer reference.Close()
-	w := &Workload{}
-	for i := range variants {
-		if w.Inputs[i], err = inputspec.Arguments(model.Inputs, method, uint64(i)); err != nil {
-			return nil, err
-		}
-		want, _, err := reference.Call(torchbind.Interpreter, w.Inputs[i]...)
+	return answer(reference, inputs)
+}
+
+func answer(reference *torchbind.Reference, inputs [][]any) (*Workload, error) {
+	w := &Workload{Inputs: inputs}
+	for _, arguments := range inputs {
+		want, _, err := reference.Call(torchbind.Interpreter, arguments...)
 		if err != nil {
 			return nil, fmt.Errorf("in stock libtorch: %w", err)
 		}
-		w.Wants[i] = want
+		w.Wants = append(w.Wants, want)
 	}
 	again, _, err := reference.Call(torchbind.Interpreter, w.Inputs[0]...)
 	if err != nil {
@@ -112,14 +111,25 @@ func forward(ctx context.Context, device *torchbind.Device, path string) (torchb
 }
 
 // Input gives the arguments of call i.
-func (w *Workload) Input(i int) []any { return w.Inputs[i%variants] }
+func (w *Workload) Input(i int) []any { return w.Inputs[i%len(w.Inputs)] }
 
 // Difference gives the relative error of got as the result of call i.
 func (w *Workload) Difference(i int, got any) (float64, error) {
-	return torchbind.Difference(got, w.Wants[i%variants])
+	return torchbind.Difference(got, w.Wants[i%len(w.Wants)])
 }
 
-func medianMillis(times []time.Duration) float64 {
+// check is Difference, and an error if that is past the tolerance.
+func (w *Workload) check(i int, got any, tolerance float64) (float64, error) {
+	difference, err := w.Difference(i, got)
+	if err == nil && difference > tolerance {
+		err = fmt.Errorf("its result differs from libtorch's by %.2g of its size", difference)
+	}
+	return difference, err
+}
+
+func medianMillis(times []time.Duration) float64 { return percentileMillis(times, 50) }
+
+func percentileMillis(times []time.Duration, percent int) float64 {
 	slices.Sort(times)
-	return float64(times[len(times)/2].Round(100*time.Nanosecond)) / float64(time.Millisecond)
+	return float64(times[len(times)*percent/100].Round(100*time.Nanosecond)) / float64(time.Millisecond)
 }

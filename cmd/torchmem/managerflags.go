@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/torchmem/torchmem/manager"
+)
+
+// techniques are what --without can switch off.
+var techniques = map[string]func(*manager.Config){
+	"paging": func(c *manager.Config) { c.DisablePaging = true },
+	"replay": func(c *manager.Config) { c.DisableReplay = true },
+}
+
+func techniqueNames() string { return strings.Join(slices.Sorted(maps.Keys(techniques)), ", ") }
+
+// managerFlags configure a manager. Those that are not given keep its defaults.
+type managerFlags struct {
+	budget, hostBudget size
+	lanes              count
+	without            techniqueList
+}
+
+func (f *managerFlags) add(flags *pflag.FlagSet) {
+	flags.Var(&f.budget, "budget", "the most to allocate on the device (default: from free memory)")
+	flags.Var(&f.hostBudget, "host-budget", "the most host memory to pin for a GPU (default: half of what is available)")
+	flags.Var(&f.lanes, "lanes", "calls that run at once (default: the manager's choice)")
+	flags.Var(&f.without, "without", "techniques to switch off, separated by commas: "+techniqueNames())
+}
+
+func (f *managerFlags) config(device string) manager.Config {
+	config := manager.Config{Device: device, Budget: int64(f.budget), HostBudget: int64(f.hostBudget), Lanes: int(f.lanes)}
+	for _, name := range f.without {
+		techniques[name](&config)
+	}
+	return config
+}
+
+// techniqueList is a flag of keys of techniques.
+type techniqueList []string
+
+func (l *techniqueList) Type() string   { return "names" }
+func (l *techniqueList) String() string { return strings.Join(*l, ",") }
+
+func (l *techniqueList) Set(text string) error {
+	for name := range strings.SplitSeq(text, ",") {
+		if name = strings.TrimSpace(name); techniques[name] == nil {
+			return fmt.Errorf("%q is none of %s", name, techniqueNames())
+		}
+		*l = append(*l, name)
+	}
+	return nil
+}
