@@ -1,7 +1,6 @@
 package manager_test
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -34,8 +33,7 @@ func BenchmarkOverhead(b *testing.B) {
 						b.Fatal(err)
 					}
 				}
-				slices.Sort(times)
-				return times[b.N/2].Seconds() * 1e6
+				return medianMicros(times)
 			}
 			b.ReportMetric(median(func() (time.Duration, error) {
 				_, took, err := reference.Call(torchbind.Profiling, args...)
