@@ -3,7 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -27,7 +27,7 @@ func (a *app) benchAnswersCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var plan bench.Plan
-			if err := json.NewDecoder(os.Stdin).Decode(&plan); err != nil {
+			if err := gob.NewDecoder(os.Stdin).Decode(&plan); err != nil {
 				return fmt.Errorf("this command is a part of `bench fleet`: %w", err)
 			}
 			device, _, err := a.open(cmd.Context())
@@ -48,8 +48,8 @@ func (a *app) tenants(ctx context.Context, plan bench.Plan) ([]bench.Tenant, err
 	if err != nil {
 		return nil, err
 	}
-	request, err := json.Marshal(plan)
-	if err != nil {
+	var request bytes.Buffer
+	if err := gob.NewEncoder(&request).Encode(plan); err != nil {
 		return nil, err
 	}
 	answers, childsEnd, err := os.Pipe()
@@ -61,7 +61,7 @@ func (a *app) tenants(ctx context.Context, plan bench.Plan) ([]bench.Tenant, err
 		child.Args = append(child.Args, "--operators", library)
 	}
 	fmt.Fprintf(a.stderr, "running %d models in stock libtorch\n", len(plan.Names))
-	child.Stdin, child.Stderr, child.ExtraFiles = bytes.NewReader(request), a.stderr, []*os.File{childsEnd}
+	child.Stdin, child.Stderr, child.ExtraFiles = &request, a.stderr, []*os.File{childsEnd}
 	if err := errors.Join(child.Start(), childsEnd.Close()); err != nil {
 		return nil, errors.Join(err, answers.Close())
 	}

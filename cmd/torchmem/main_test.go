@@ -112,7 +112,7 @@ func TestBenchSwapGivesEveryFigure(t *testing.T) {
 	got := decode[struct{ Models []map[string]any }](t, "bench", "swap", filepath.Dir(model.Path), "-i", "2x256", "--rounds", "2")
 	require.Len(t, got.Models, 1)
 	require.Subset(t, got.Models[0], map[string]any{"name": "synthetic", "max_error": 0.0})
-	for _, key := range []string{"copy", "warm", "swap_in", "libtorch_warm", "libtorch_to", "libtorch_reload"} {
+	for _, key := range []string{"copy", "warm", "swap_in", "cold_load", "libtorch_warm", "libtorch_to", "libtorch_reload"} {
 		require.Positive(t, got.Models[0][key+"_ms"], key)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,7 +54,7 @@ func (c *clock) read(text string) (time.Duration, error) {
 }
 
 func parseTime(text string) (_ time.Time, form string, _ error) {
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(seconds) {
+	if seconds, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(seconds) && !math.IsInf(seconds, 0) {
 		if math.Abs(seconds) > maxSeconds {
 			return time.Time{}, "", fmt.Errorf("the time %.40q is too large for seconds; if it counts milliseconds, divide by 1000", text)
 		}
@@ -71,12 +72,23 @@ func parseTime(text string) (_ time.Time, form string, _ error) {
 	return time.Time{}, "", fmt.Errorf("the time %.40q is neither seconds, such as 12.5, nor RFC 3339, such as 2025-01-31T09:30:00Z", text)
 }
 
-// grouped is a count of bytes whose point can only separate thousands, as in 512.000.
-var grouped = regexp.MustCompile(`^\d{1,3}\.\d{3}$`)
+// missing reports whether a cell is empty, as spreadsheets, databases and data frames write that.
+func missing(text string) bool {
+	return slices.Contains([]string{"", "na", "n/a", "#n/a", "nan", "null", `\n`}, strings.ToLower(text))
+}
+
+// Bytes are whole, so whatever stands before a count's threes of digits separates thousands.
+var (
+	grouped  = regexp.MustCompile(`^[1-9]\d{0,2}([,.'\p{Zs}]\d{3})+$`)
+	notDigit = regexp.MustCompile(`\D`)
+)
 
 func parseBytes(text string) (int64, error) {
-	if text == "" {
+	if missing(text) {
 		return 0, nil
+	}
+	if grouped.MatchString(text) {
+		text = notDigit.ReplaceAllString(text, "")
 	}
 	bytes, err := strconv.ParseFloat(text, 64)
 	if err != nil && !strings.Contains(text, ",") { // this parser drops commas, which would read 1,5GiB as 15
@@ -84,14 +96,14 @@ func parseBytes(text string) (int64, error) {
 		whole, err = humanize.ParseBytes(text)
 		bytes = float64(whole)
 	}
-	if err != nil || bytes < 0 || bytes > maxWeight || bytes != math.Trunc(bytes) || grouped.MatchString(text) {
-		return 0, fmt.Errorf("the bytes %.40q are not a size; write it as 102760448, 98MiB or 1.5GB, with no thousands separator", text)
+	if err != nil || bytes < 0 || bytes > maxWeight || bytes != math.Trunc(bytes) {
+		return 0, fmt.Errorf("the bytes %.40q are not a size; write it as 102760448, 98MiB or 1.5GB", text)
 	}
 	return int64(bytes), nil
 }
 
 func parseMillis(text string) (time.Duration, error) {
-	if text == "" {
+	if missing(text) {
 		return 0, nil
 	}
 	millis, err := strconv.ParseFloat(text, 64)
