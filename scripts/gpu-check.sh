@@ -5,6 +5,9 @@
 # The models are exported into $TORCHMEM_MODELS (default: models) unless it holds them already. That needs a python3
 # with torch, torchvision and transformers, as does the zoo of small real architectures, which goes into $TORCHMEM_ZOO
 # (default: build/zoo) on every run. $STEPS, a regular expression, picks some of the steps that follow the set-up.
+#
+# The fleet-* steps compare throughput with plain PyTorch, and each takes minutes. They export 20 GB of models into
+# $TORCHMEM_FLEET (default: build/fleet). $FLEET_FLAGS goes to tools/compare_fleet.py, as in "--seeds 4 --requests 1000".
 set -uo pipefail
 
 if (($# < 1 || $# > 2)) || [[ ! -x $1/torchmem || ! -f tools/export_models.py ]]; then
@@ -48,6 +51,14 @@ tests() (cd "$1" && "$bundle/${1##*/}.test" -test.v -test.timeout=20m -test.skip
 torchmem() { "$bundle/torchmem" "$@" --device cuda; }
 bench_swap() { torchmem bench swap "$TORCHMEM_MODELS" --json >"$out/bench-swap.json"; }
 
+# fleet NAME SCENARIO...: scenarios that are given together load their models once, if they share a budget and inputs.
+fleet() {
+  local flags
+  read -ra flags <<<"${FLEET_FLAGS:-}"
+  python3 tools/compare_fleet.py "${@:2}" --torchmem "$bundle/torchmem" --models "${TORCHMEM_FLEET:-build/fleet}" \
+    --json "$out/fleet-$1.json" "${flags[@]}"
+}
+
 have_models || step export python3 tools/export_models.py "$TORCHMEM_MODELS" &
 step export-zoo python3 -m tools.fixtures --zoo "$TORCHMEM_ZOO" &
 step setup torchmem setup
@@ -79,6 +90,10 @@ check bench-overhead tests manager -test.run '^$' -test.bench Overhead -test.ben
 check bench-tracker tests manager/track -test.run '^$' -test.bench Cost -test.benchtime 100x
 check bench-empty-cache torchmem bench empty-cache "$TORCHMEM_MODELS/image_resnet50.pt" --input 1x3x224x224 \
   --plot "$out/empty-cache.svg"
+check fleet-swapping fleet swapping zipf one-client uniform round-robin
+for scenario in resident batch-32 float16 text-lengths burst; do
+  check "fleet-$scenario" fleet "$scenario" "$scenario"
+done
 
 echo "== summary; the logs are in $out"
 cat "$summary"

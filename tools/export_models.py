@@ -1,7 +1,8 @@
 """Export the seven benchmark models (public architectures, seeded random weights) as TorchScript.
 
 Without COPIES it writes DIR/NAME.pt. With COPIES it writes a fleet, DIR/NAME.0.pt and on, each with weights of its own.
-Models named image_* take 1x3x224x224 float32; models named text_* take 1x128 int64 ids below 30000.
+Models named image_* take Nx3x224x224 of their weights' dtype; models named text_* take NxL int64 ids below 30000,
+with L up to 512.
 Needs torch, torchvision and, for the BERTs, transformers.
 """
 
@@ -64,16 +65,16 @@ def calibrate(model: nn.Module, device: str) -> None:
 
 
 @torch.no_grad()
-def export(name: str, out: Path, copies: int, device: str) -> None:
+def export(name: str, out: Path, copies: int, device: str, dtype: torch.dtype) -> None:
     torch.manual_seed(zlib.crc32(name.encode()))  # By name, so that --only gives the same weights as a full run.
     with torch.device(device):
         model = ZOO[name]()
     if name.startswith("image_"):
         calibrate(model, device)
-        example = torch.randn(1, 3, 224, 224, device=device)
+        example = torch.randn(1, 3, 224, 224, device=device).to(dtype)
     else:
         example = torch.randint(0, 30000, (1, 128), device=device)
-    traced = torch.jit.trace(model.eval(), example, check_trace=False)
+    traced = torch.jit.trace(model.eval().to(dtype), example, check_trace=False)
     for stem in [f"{name}.{copy}" for copy in range(copies)] or [name]:
         for weight in traced.parameters():
             weight.mul_(1 + 0.05 * torch.randn_like(weight))
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("dir", metavar="DIR", type=Path, help="where to write the files")
     parser.add_argument("copies", metavar="COPIES", type=int, nargs="?", default=0, help="numbered copies of each")
     parser.add_argument("--device", choices=["cuda", "cpu"], help="where to trace (default: cuda when available)")
+    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], default="float32", help="of weights")
     parser.add_argument("--only", metavar="NAME", nargs="+", choices=ZOO, help=f"some of: {', '.join(ZOO)}")
     args = parser.parse_args()
     if args.copies < 0:
@@ -96,7 +98,7 @@ def main() -> None:
     warnings.filterwarnings("ignore")  # The tracer warns about each shape that it bakes in.
     args.dir.mkdir(parents=True, exist_ok=True)
     for name in args.only or ZOO:
-        export(name, args.dir, args.copies, device)
+        export(name, args.dir, args.copies, device, getattr(torch, args.dtype))
         print("exported", name, flush=True)
 
 

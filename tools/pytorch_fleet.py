@@ -238,6 +238,9 @@ def main() -> None:
         tenant = tenants[name] = STRATEGIES[args.strategy](args.models / f"{name}.pt", inputs, args.device)
         if tenant.size > args.budget_mib * MIB:
             raise SystemExit(f"{name} has {tenant.size / MIB:.0f} MiB of weights, which is more than the budget")
+        if args.dtype != "float32":  # Fusion starts after the first calls, and in 16 bits it rounds too differently.
+            for _ in range(2):
+                tenant.call(0)
         want[name] = [tenant.call(variant) for variant in range(len(tenant.inputs))]
         if same(want[name][0], want[name][1], args.tolerance):
             raise SystemExit(f"{name}: the check could not see a stale output")
