@@ -9,12 +9,15 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/torchmem/torchmem/manager"
+	"github.com/torchmem/torchmem/manager/policy"
 )
 
 // techniques are what --without can switch off.
 var techniques = map[string]func(*manager.Config){
-	"paging": func(c *manager.Config) { c.DisablePaging = true },
-	"replay": func(c *manager.Config) { c.DisableReplay = true },
+	"overtaking":       func(c *manager.Config) { c.DisableOvertaking = true },
+	"partial-eviction": func(c *manager.Config) { c.DisablePartialEviction = true },
+	"paging":           func(c *manager.Config) { c.DisablePaging = true },
+	"replay":           func(c *manager.Config) { c.DisableReplay = true },
 }
 
 func techniqueNames() string { return strings.Join(slices.Sorted(maps.Keys(techniques)), ", ") }
@@ -22,7 +25,8 @@ func techniqueNames() string { return strings.Join(slices.Sorted(maps.Keys(techn
 // managerFlags configure a manager. Those that are not given keep its defaults.
 type managerFlags struct {
 	budget, hostBudget size
-	lanes              count
+	lanes, maxQueue    count
+	policy             policyFlag
 	without            techniqueList
 }
 
@@ -30,15 +34,30 @@ func (f *managerFlags) add(flags *pflag.FlagSet) {
 	flags.Var(&f.budget, "budget", "the most to allocate on the device (default: from free memory)")
 	flags.Var(&f.hostBudget, "host-budget", "the most host memory to pin for a GPU (default: half of what is available)")
 	flags.Var(&f.lanes, "lanes", "calls that run at once (default: the manager's choice)")
+	flags.Var(&f.maxQueue, "max-queue", "calls that may wait (default: 1024)")
+	flags.Var(&f.policy, "policy", "which models to evict: "+strings.Join(policy.Names(), " or ")+" (default: the first)")
 	flags.Var(&f.without, "without", "techniques to switch off, separated by commas: "+techniqueNames())
 }
 
 func (f *managerFlags) config(device string) manager.Config {
-	config := manager.Config{Device: device, Budget: int64(f.budget), HostBudget: int64(f.hostBudget), Lanes: int(f.lanes)}
+	config := manager.Config{
+		Device: device, Budget: int64(f.budget), HostBudget: int64(f.hostBudget),
+		Lanes: int(f.lanes), MaxQueue: int(f.maxQueue), Policy: f.policy.Policy,
+	}
 	for _, name := range f.without {
 		techniques[name](&config)
 	}
 	return config
+}
+
+type policyFlag struct{ policy.Policy }
+
+func (p *policyFlag) Type() string   { return "name" }
+func (p *policyFlag) String() string { return "" }
+
+func (p *policyFlag) Set(name string) (err error) {
+	p.Policy, err = policy.Named(name)
+	return err
 }
 
 // techniqueList is a flag of keys of techniques.
