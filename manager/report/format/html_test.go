@@ -1,21 +1,13 @@
 package format_test
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/url"
-	"os"
-	"os/exec"
-	"regexp"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/torchmem/torchmem/internal/viewer"
 	"github.com/torchmem/torchmem/manager/report"
 	"github.com/torchmem/torchmem/manager/report/format"
 )
@@ -28,58 +20,11 @@ type seen struct {
 	Layers, Bars, ByKind, ByModule, ByLine map[string]float64
 }
 
-func browse(t *testing.T, r *report.Report) (s seen) {
-	var browser string
-	for _, name := range []string{"google-chrome", "chromium-browser", "chromium"} {
-		if path, err := exec.LookPath(name); err == nil {
-			browser = path
-		}
-	}
-	if browser == "" {
-		t.Skip("needs chromium on PATH")
-	}
+func browse(t *testing.T, r *report.Report) seen {
 	page := encode(t, format.HTML, r)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		switch request.URL.Path {
-		case "/probe":
-			http.ServeFile(w, request, "testdata/probe.html")
-		case "/page":
-			_, _ = w.Write(page)
-		case "/favicon.ico": // the probe's
-		default:
-			t.Errorf("the page asked for %s", request.URL)
-		}
+	return viewer.Browse[seen](t, "testdata/probe.html", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(page)
 	}))
-	defer server.Close()
-
-	// Chromium's helpers can outlive it and still write here, which would fail t.TempDir.
-	profile, err := os.MkdirTemp("", "chromium")
-	require.NoError(t, err)
-	defer os.RemoveAll(profile)
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--user-data-dir=" + profile, "--dump-dom",
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	dom := output(t, exec.CommandContext(ctx, browser, append(args, server.URL+"/probe")...))
-	found := regexp.MustCompile(`<output>(.+)</output>`).FindStringSubmatch(dom)
-	require.NotNil(t, found, dom)
-	text, err := url.PathUnescape(found[1])
-	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal([]byte(text), &s))
-	return s
-}
-
-func output(t *testing.T, command *exec.Cmd) string {
-	var stderr strings.Builder
-	command.Stderr = &stderr
-	out, err := command.Output()
-	require.NoError(t, err, stderr.String())
-	return string(out)
 }
 
 func TestPageDrawsToScale(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/torchmem/torchmem/internal/fixture"
+	"github.com/torchmem/torchmem/internal/viewer"
 	"github.com/torchmem/torchmem/manager/report"
 	"github.com/torchmem/torchmem/manager/report/format"
 	"github.com/torchmem/torchmem/torchbind"
@@ -30,7 +31,7 @@ func TestEachFormatShowsAMeasuredPeak(t *testing.T) {
 			require.Contains(t, browse(t, r).ByLine, fmt.Sprintf("tools/planted.py:%d forward: 4.0 MiB", line))
 		})
 		t.Run("pprof", func(t *testing.T) {
-			top := pprof(t, save(t, format.Pprof, r), "-top", "-lines", "-unit=B")
+			top := viewer.Pprof(t, save(t, format.Pprof, r), "-top", "-lines", "-unit=B")
 			require.Contains(t, top, fmt.Sprintf("of %dB total", r.PeakBytes))
 			require.Contains(t, top, fmt.Sprintf("tools/planted.py:%d", line))
 		})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/pprof/profile"
 
+	"github.com/torchmem/torchmem/internal/stacks"
 	"github.com/torchmem/torchmem/manager/report"
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -18,21 +19,15 @@ import (
 //
 // From the root, a stack has the modules, the Python lines and the operator.
 func Pprof(w io.Writer, r *report.Report) error {
-	b := profileBuilder{locations: map[report.Frame]*profile.Location{}, functions: map[report.Frame]*profile.Function{}}
-	b.DefaultSampleType = "inuse_space"
-	b.Comments = []string{fmt.Sprintf("%s on %s, at its peak in %q", r.Model, r.Device, r.PeakStage)}
-	// Saying that all is known stops pprof from looking for a binary.
-	b.Mapping = []*profile.Mapping{{
-		ID: 1, File: filepath.Base(r.Model), HasFunctions: true, HasFilenames: true, HasLineNumbers: true,
-	}}
+	p := stacks.New(filepath.Base(r.Model), fmt.Sprintf("%s on %s, at its peak in %q", r.Model, r.Device, r.PeakStage))
 	if len(r.Events) > 0 {
-		b.add("alloc", allocations(r.Events))
+		addSites(p, "alloc", allocations(r.Events))
 	}
-	b.add("inuse", r.AtPeak())
-	for _, sample := range b.Sample {
-		sample.Value = append(sample.Value, make([]int64, len(b.SampleType)-len(sample.Value))...)
+	addSites(p, "inuse", r.AtPeak())
+	for _, sample := range p.Sample {
+		sample.Value = append(sample.Value, make([]int64, len(p.SampleType)-len(sample.Value))...)
 	}
-	return b.Write(w)
+	return p.Write(w)
 }
 
 // allocations sums the events by site.
@@ -54,48 +49,17 @@ func allocations(events []torchbind.Event) (sites []report.Site) {
 	return sites
 }
 
-type profileBuilder struct {
-	profile.Profile
-	locations map[report.Frame]*profile.Location
-	functions map[report.Frame]*profile.Function // keyed without a line
-}
-
-// add makes a pair of sample types, and a sample of them for each site.
-func (b *profileBuilder) add(prefix string, sites []report.Site) {
-	earlier := make([]int64, len(b.SampleType))
-	b.SampleType = append(b.SampleType,
+// addSites makes a pair of sample types, and a sample of them for each site.
+func addSites(p *stacks.Profile, prefix string, sites []report.Site) {
+	earlier := make([]int64, len(p.SampleType))
+	p.SampleType = append(p.SampleType,
 		&profile.ValueType{Type: prefix + "_objects", Unit: "count"}, &profile.ValueType{Type: prefix + "_space", Unit: "bytes"})
 	for _, site := range sites {
-		sample := &profile.Sample{
-			Value: slices.Concat(earlier, []int64{int64(site.Blocks), site.Bytes}),
-			Label: map[string][]string{"kind": {cmp.Or(string(site.Kind), "other")}},
-		}
+		var frames []stacks.Frame
 		for _, frame := range stack(site) {
-			sample.Location = append(sample.Location, b.location(frame))
+			frames = append(frames, stacks.Frame{Function: frame.Function, File: frame.File, Line: frame.Line})
 		}
-		b.Sample = append(b.Sample, sample)
+		labels := map[string][]string{"kind": {cmp.Or(string(site.Kind), "other")}}
+		p.Add(frames, labels, slices.Concat(earlier, []int64{int64(site.Blocks), site.Bytes})...)
 	}
-}
-
-func (b *profileBuilder) location(frame report.Frame) *profile.Location {
-	if b.locations[frame] == nil {
-		b.locations[frame] = &profile.Location{
-			ID: uint64(len(b.Location) + 1), Mapping: b.Mapping[0],
-			Line: []profile.Line{{Function: b.function(frame), Line: int64(frame.Line)}},
-		}
-		b.Location = append(b.Location, b.locations[frame])
-	}
-	return b.locations[frame]
-}
-
-func (b *profileBuilder) function(frame report.Frame) *profile.Function {
-	if frame.Line = 0; b.functions[frame] == nil {
-		name := frame.Function
-		if frame.File != "" { // pprof merges functions by name, and nearly all are called forward
-			name = filepath.Base(frame.File) + ":" + name
-		}
-		b.functions[frame] = &profile.Function{ID: uint64(len(b.Function) + 1), Name: name, Filename: frame.File}
-		b.Function = append(b.Function, b.functions[frame])
-	}
-	return b.functions[frame]
 }
