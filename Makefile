@@ -5,7 +5,7 @@ STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
 	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)
 
-.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle clean
+.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle dist install-check deploy-check clean
 
 # Leaves a working bin/torchmem. The first run finds or installs libtorch and compiles the shim.
 build:
@@ -57,5 +57,18 @@ gpu-bundle:
 	$(GO) build $(STRIP) -o $(GPU_BUNDLE)/torchmem ./cmd/torchmem
 	$(GO) test -c $(STRIP) -o $(GPU_BUNDLE)/ $(addprefix ./,$(GPU_PACKAGES))
 
+# The release archive and its checksum, in dist/. VERSION=v1.2.3 names it.
+dist:
+	GO=$(GO) scripts/dist.sh
+
+# Runs the archive, a clone and a new Go module, all outside the checkout.
+install-check:
+	scripts/check-install.sh
+
+# The check of the manifests is a module of its own, which keeps KServe and Kubernetes out of our go.mod.
+deploy-check:
+	$(GO) test -count=1 ./deploy
+	$(GO) test -C deploy/kserve/check -count=1 .
+
 clean:
-	rm -rf bin build
+	rm -rf bin build dist

@@ -39,6 +39,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	a.addFlags(root.PersistentFlags())
 	root.AddCommand(a.runCommand(), a.inspectCommand(), a.reportCommand(), a.fitCommand(), a.benchCommand(), a.demoCommand(), a.diffCommand(), a.renderCommand(), a.setupCommand(), a.doctorCommand())
 
+	a.addVersion(root)
+	addCompletions(root)
+
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
