@@ -20,7 +20,7 @@ type Limits struct {
 	// MaxRequestBytes limits one request, before and after decompression. The default is 64 MiB.
 	MaxRequestBytes int
 	// MaxInFlightBytes limits the requests that are being read or answered, with their decoded tensors. The default
-	// is 8 times MaxRequestBytes, and the least is 4 times.
+	// is 8 times MaxRequestBytes, or 32 MiB if that is more. The least is 4 times.
 	MaxInFlightBytes int
 	// TransferTimeout is the time that a client has to send a request, and over REST to take the response. The
 	// default is 30 s.
@@ -32,7 +32,7 @@ type Limits struct {
 
 func (l Limits) withDefaults() (Limits, error) {
 	l.MaxRequestBytes = cmp.Or(l.MaxRequestBytes, 64<<20)
-	l.MaxInFlightBytes = cmp.Or(l.MaxInFlightBytes, 8*l.MaxRequestBytes)
+	l.MaxInFlightBytes = cmp.Or(l.MaxInFlightBytes, max(8*l.MaxRequestBytes, 32<<20))
 	l.TransferTimeout = cmp.Or(l.TransferTimeout, 30*time.Second)
 	l.MaxQueue = cmp.Or(l.MaxQueue, 1024)
 	if l.MaxRequestBytes < 0 || l.TransferTimeout < 0 || l.MaxQueue < 0 || l.MaxInFlightBytes/4 < l.MaxRequestBytes {
