@@ -16,11 +16,12 @@ import (
 
 // A dataParser reads a JSON array straight into a tensor's raw form.
 type dataParser struct {
-	tensor  oip.Tensor
-	text    []byte
-	at      int
-	out     []byte
-	element func(out, token []byte) ([]byte, bool)
+	tensor   oip.Tensor
+	text     []byte
+	at       int
+	out      []byte
+	element  func(out, token []byte) ([]byte, bool)
+	float32s bool
 }
 
 // parseData reads an array that is flat, or is nested just as the shape says.
@@ -32,7 +33,7 @@ func parseData(t oip.Tensor, array []byte, lease *oip.Lease) ([]byte, error) {
 	if count > len(array)/2 {
 		return nil, invalid("input %q has too little data for shape %v", t.Name, t.Shape)
 	}
-	p := dataParser{tensor: t, text: array, element: appendText}
+	p := dataParser{tensor: t, text: array, element: appendText, float32s: t.Datatype == "FP32"}
 	size := 4*count + len(array)
 	if dtype, ok := t.DType(); ok {
 		size, p.element = count*dtype.Size(), elementParser(dtype)
@@ -61,6 +62,9 @@ func (p *dataParser) array(shape []int64) error {
 			if err := p.array(shape[1:]); err != nil {
 				return err
 			}
+			continue
+		}
+		if p.float32s && p.plainFloat32() {
 			continue
 		}
 		token := p.token()
@@ -103,6 +107,43 @@ func (p *dataParser) token() []byte {
 	}
 	p.at = end
 	return text[start:end]
+}
+
+// plainFloat32 reads a number such as -0.125 in one pass, and leaves any other to strconv, which is slower.
+//
+// The quotient of its digits and an exact power of ten is within two float64 steps of the number. So it rounds to the
+// same float32, unless it is that near to halfway between two.
+func (p *dataParser) plainFloat32() bool {
+	const maxExactPower, half, margin = 22, 1 << 28, 4 // a float64 has 29 bits more than a float32
+	text, i := p.text, skipSpace(p.text, p.at)
+	var sign uint32
+	if i < len(text) && text[i] == '-' {
+		sign = 1
+	}
+	start := i + int(sign)
+	digits, end := scanDigits(0, text, start)
+	places := 0
+	if point := end; point < len(text) && text[point] == '.' {
+		digits, end = scanDigits(digits, text, point+1)
+		places = end - point - 1
+	}
+	if end == start || text[start] == '.' || places > maxExactPower || end == len(text) || text[end] != ',' && text[end] != ']' {
+		return false
+	}
+	quotient := float64(digits) / math.Pow10(places)
+	if extra := math.Float64bits(quotient) % (2 * half); extra-(half-margin) <= 2*margin {
+		return false
+	}
+	p.out, p.at = binary.LittleEndian.AppendUint32(p.out, math.Float32bits(float32(quotient))|sign<<31), end
+	return true
+}
+
+// scanDigits adds digits to a number, and stops before it could overflow.
+func scanDigits(number int64, text []byte, i int) (_ int64, end int) {
+	for ; i < len(text) && text[i]-'0' < 10 && number < math.MaxInt64/10; i++ {
+		number = 10*number + int64(text[i]-'0')
+	}
+	return number, i
 }
 
 func appendText(out, token []byte) ([]byte, bool) {

@@ -69,7 +69,7 @@ func (s server) do(call, body string, header ...string) reply {
 	for i := 0; i < len(header); i += 2 {
 		request.Header.Set(header[i], header[i+1])
 	}
-	return s.reply(s.http.Client().Do(request)) //nolint:bodyclose // reply closes it
+	return s.reply(s.http.Client().Do(request))
 }
 
 // upload sends the head of a request and some of its body. What it gives reads the reply.
@@ -81,7 +81,7 @@ func (s server) upload(size int, body string) func() reply {
 	require.NoError(s.t, err)
 	return func() reply {
 		defer conn.Close()
-		return s.reply(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // reply closes it
+		return s.reply(http.ReadResponse(bufio.NewReader(conn), nil))
 	}
 }
 
@@ -237,7 +237,7 @@ func TestOversizedRequests(t *testing.T) {
 	s.upload(16*limit, strings.Repeat(" ", 16*limit))().refuses(t, 413, "limit") // a client that writes it all first
 	s.do(echo, compress("gzip", strings.Repeat(" ", 16*limit)), "Content-Encoding", "gzip").refuses(t, 413, "limit")
 	chunked := io.MultiReader(strings.NewReader(strings.Repeat(" ", 2*limit)))
-	s.reply(http.Post(s.http.URL+"/v2/models/echo/infer", "", chunked)).refuses(t, 413, "limit") //nolint:bodyclose // reply closes it
+	s.reply(http.Post(s.http.URL+"/v2/models/echo/infer", "", chunked)).refuses(t, 413, "limit")
 	s.do(echo, `{"inputs": [`+strings.Repeat("{},", 100_000)+"{}]}").refuses(t, 413, "apart from tensors")
 	s.do(echo, input("FP64", "[200001]", "["+strings.Repeat("0,", 200_000)+"0]")).refuses(t, 413, "1600008 bytes")
 	assert.Equal(t, 200, s.do(echo, small).status)
@@ -255,7 +255,7 @@ func TestStalledUploadsLeaveRoomForSmallRequests(t *testing.T) {
 			defer conn.Close()
 			fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n{", echo, limit)
 			go func() {
-				if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil { //nolint:bodyclose // reply closes it
+				if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil {
 					replies <- s.reply(response, nil)
 				}
 			}()

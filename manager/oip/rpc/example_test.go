@@ -49,6 +49,6 @@ func ExampleRegister() {
 	if err := conn.Invoke(context.Background(), rpc.Method("ModelInfer"), request, &response); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(response.Outputs[0].Datatype, response.RawOutputContents[0])
+	fmt.Printf("%s %d\n", response.Outputs[0].Datatype, response.RawOutputContents[0])
 	// Output: INT64 [6 0 0 0 0 0 0 0]
 }
