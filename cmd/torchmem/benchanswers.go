@@ -39,12 +39,22 @@ func (a *app) benchAnswersCommand() *cobra.Command {
 	}
 }
 
+// self gives a command of this program, on the same device and with the same libtorch settings.
+func (a *app) self(ctx context.Context, args ...string) (*exec.Cmd, error) {
+	path, err := os.Executable()
+	args = append(args, "--device", a.device, "--threads", strconv.Itoa(a.threads))
+	for _, library := range a.operators {
+		args = append(args, "--operators", library)
+	}
+	return exec.CommandContext(ctx, path, args...), err
+}
+
 // tenants has another process make the plan's inputs and right answers. That process has ended when it returns.
 func (a *app) tenants(ctx context.Context, plan bench.Plan) ([]bench.Tenant, error) {
 	if _, err := a.start(ctx); err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
+	child, err := a.self(ctx, "bench", "answers")
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +65,6 @@ func (a *app) tenants(ctx context.Context, plan bench.Plan) ([]bench.Tenant, err
 	answers, childsEnd, err := os.Pipe()
 	if err != nil {
 		return nil, err
-	}
-	child := exec.CommandContext(ctx, self, "bench", "answers", "--device", a.device, "--threads", strconv.Itoa(a.threads))
-	for _, library := range a.operators {
-		child.Args = append(child.Args, "--operators", library)
 	}
 	fmt.Fprintf(a.stderr, "running %d models in stock libtorch\n", len(plan.Names))
 	child.Stdin, child.Stderr, child.ExtraFiles = &request, a.stderr, []*os.File{childsEnd}

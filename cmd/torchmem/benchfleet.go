@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/torchmem/torchmem/internal/bench"
+	"github.com/torchmem/torchmem/internal/remote"
 	"github.com/torchmem/torchmem/internal/requestlog"
 	"github.com/torchmem/torchmem/manager"
 )
@@ -29,6 +30,7 @@ type fleetFlags struct {
 	batch, burst count
 	dtype        string
 	lengths      string
+	over         string
 	tolerance    float64
 }
 
@@ -53,6 +55,10 @@ With --json, each log gives one line:
   driver_mib             memory in use at the end: on the whole GPU, so run nothing beside it, or resident on the CPU
   max_error              the largest relative error of an output
 
+With --over, the calls go to a `+"`torchmem serve`"+` on loopback, which is started for the purpose, as raw or binary
+tensors. The protocol cannot evict, so there each log starts with what the calls before it left resident, and
+driver_mib is the server's own.
+
 Files named image_* and text_* get inputs that fit the models of tools/export_models.py. All others get --input.
 
 ` + inputHelp,
@@ -73,6 +79,7 @@ Files named image_* and text_* get inputs that fit the models of tools/export_mo
 	cmd.Flags().Var(&flags.burst, "burst", "then send the first tenth at this batch size, time the rest again, and give after_burst_per_second")
 	cmd.Flags().StringVar(&flags.dtype, "dtype", "float32", "the `type` of images, which the models must have been exported in")
 	cmd.Flags().StringVar(&flags.lengths, "text-lengths", "", "a `range` of tokens, such as 16-128, to change on every call (default: always 128)")
+	cmd.Flags().StringVar(&flags.over, "over", "", "the `protocol` to call a server by: grpc or rest (default: call in this process)")
 	cmd.Flags().Float64Var(&flags.tolerance, "tolerance", bench.Tolerance, "the relative error that an output may have")
 	return cmd
 }
@@ -84,6 +91,9 @@ func (f fleetFlags) plan(dir string, runs []fleetRun) (bench.Plan, error) {
 	}
 	if !slices.Contains([]string{"float32", "float16", "bfloat16"}, f.dtype) {
 		return plan, fmt.Errorf("--dtype is %q; give float32, float16 or bfloat16", f.dtype)
+	}
+	if f.over != "" && !slices.Contains(remote.Protocols, f.over) {
+		return plan, fmt.Errorf("--over is %q; give grpc or rest", f.over)
 	}
 	if !(f.tolerance >= 0 && f.tolerance < 1) {
 		return plan, errors.New("--tolerance must be at least 0 and below 1")
@@ -153,6 +163,9 @@ func (a *app) benchFleet(ctx context.Context, dir string, logs []string, flags f
 	tenants, err := a.tenants(ctx, plan)
 	if err != nil {
 		return err
+	}
+	if flags.over != "" {
+		return a.benchServer(ctx, dir, tenants, runs, flags)
 	}
 	device, runtime, err := a.open(ctx)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Command torchmem runs, measures and benchmarks TorchScript models under a memory budget.
+// Command torchmem serves, runs, measures and benchmarks TorchScript models under a memory budget.
 package main
 
 import (
@@ -25,8 +25,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	a := &app{stdout: stdout, stderr: stderr}
 	root := &cobra.Command{
 		Use:           "torchmem",
-		Short:         "Run, measure and benchmark TorchScript models under a memory budget",
-		Long:          "Run, measure and benchmark TorchScript models under a memory budget.\n\nA TorchScript file is code. Load only files that you trust.",
+		Short:         "Serve, run, measure and benchmark TorchScript models under a memory budget",
+		Long:          "Serve, run, measure and benchmark TorchScript models under a memory budget.\n\nA TorchScript file is code. Load only files that you trust.",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -37,7 +37,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	a.addFlags(root.PersistentFlags())
-	root.AddCommand(a.runCommand(), a.inspectCommand(), a.reportCommand(), a.fitCommand(), a.benchCommand(), a.simulateCommand(), a.demoCommand(), a.diffCommand(), a.renderCommand(), a.setupCommand(), a.doctorCommand())
+	root.AddCommand(a.serveCommand(), a.runCommand(), a.inspectCommand(), a.reportCommand(), a.fitCommand(), a.benchCommand(), a.simulateCommand(), a.demoCommand(), a.diffCommand(), a.renderCommand(), a.setupCommand(), a.doctorCommand())
 
 	a.addVersion(root)
 	addCompletions(root)

@@ -124,7 +124,7 @@ func (s *signature) flatten(outputs []Tensor, it item) (_ []Tensor, err error) {
 func (p port) tensor(value any) (Tensor, error) {
 	list, ok := value.([]any)
 	if t, isTensor := value.(*torchbind.Tensor); isTensor {
-		return fromTorch(p.name, t)
+		return FromTorch(p.name, t)
 	} else if enum, isEnum := value.(torchbind.Enum); isEnum {
 		list = []any{enum.Name}
 	} else if !ok {
@@ -135,11 +135,11 @@ func (p port) tensor(value any) (Tensor, error) {
 	case len(list) == 0:
 		return t, nil
 	case allOf[int64](list):
-		return fromTorch(p.name, tensorOf[int64](list))
+		return FromTorch(p.name, tensorOf[int64](list))
 	case allOf[float64](list):
-		return fromTorch(p.name, tensorOf[float64](list))
+		return FromTorch(p.name, tensorOf[float64](list))
 	case allOf[bool](list):
-		return fromTorch(p.name, tensorOf[bool](list))
+		return FromTorch(p.name, tensorOf[bool](list))
 	case allOf[string](list):
 		t.Datatype = Bytes
 		for _, element := range list {

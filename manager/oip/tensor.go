@@ -118,7 +118,8 @@ func (t Tensor) check() error {
 	return nil
 }
 
-func fromTorch(name string, t *torchbind.Tensor) (Tensor, error) {
+// FromTorch gives a tensor that shares t's data.
+func FromTorch(name string, t *torchbind.Tensor) (Tensor, error) {
 	datatype, ok := datatypes[t.DType()]
 	if !ok {
 		return Tensor{}, fmt.Errorf("output %q is %v, for which the protocol has no datatype", name, t)

@@ -90,14 +90,18 @@ func unary[M any, Request interface {
 	proto.Message
 }, Response any](s server, name string, answer func(context.Context, Request) (Response, error)) grpc.MethodDesc {
 	info := &grpc.UnaryServerInfo{Server: s, FullMethod: Method(name)}
+	// A request with no fields is not read. Health checks are such, and strangers may send them, so they must hold nothing.
+	hasFields := Request(new(M)).ProtoReflect().Descriptor().Fields().Len() > 0
 	return grpc.MethodDesc{
 		MethodName: name,
 		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (_ any, err error) {
 			request, lease := Request(new(M)), s.service.Lease()
 			var succeeded atomic.Bool // an interceptor may leave the call running on another goroutine
 			defer func() { lease.Release(succeeded.Load() && err == nil) }()
-			if err := s.receive(ctx, request, lease, decode, false); err != nil {
-				return nil, statusOf(err).Err()
+			if hasFields {
+				if err := s.receive(ctx, request, lease, decode, false); err != nil {
+					return nil, statusOf(err).Err()
+				}
 			}
 			call := func(ctx context.Context, request any) (any, error) {
 				response, err := answer(ctx, request.(Request))
