@@ -5,7 +5,7 @@ STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
 	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)
 
-.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle dist install-check deploy-check clean
+.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle dist install-check deploy-check serve-check clean
 
 # Leaves a working bin/torchmem. The first run finds or installs libtorch and compiles the shim.
 build:
@@ -69,6 +69,12 @@ install-check:
 deploy-check:
 	$(GO) test -count=1 ./deploy
 	$(GO) test -C deploy/kserve/check -count=1 .
+
+# Drives a real `torchmem serve` with NVIDIA's client, and lints its metrics. TRITON_PYTHON has tritonclient and pytest,
+# and promtool is on PATH.
+TRITON_PYTHON ?= python3
+serve-check: build
+	$(TRITON_PYTHON) -m pytest -q -p no:cacheprovider tools/test_tritonclient.py
 
 clean:
 	rm -rf bin build dist

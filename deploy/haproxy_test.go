@@ -1,4 +1,4 @@
-// Package deploy_test runs haproxy.cfg in a real HAProxy, in front of replicas that only say who they are.
+// Package deploy_test runs haproxy.cfg in a real HAProxy, in front of real replicas and of ones that only say who they are.
 package deploy_test
 
 import (
@@ -34,12 +34,16 @@ type cluster struct {
 	release  chan struct{} // ends the calls that ask to wait
 }
 
-func start(t *testing.T) *cluster {
+func needHAProxy(t *testing.T) {
 	if _, err := exec.LookPath("haproxy"); err != nil {
 		t.Skip("needs haproxy on PATH")
 	}
+}
+
+func start(t *testing.T) *cluster {
+	needHAProxy(t)
 	c := &cluster{t: t, release: make(chan struct{})}
-	env := []string{"LISTEN_HTTP=fd@3", "LISTEN_GRPC=fd@4"}
+	var env []string
 	for i := range c.replicas {
 		server := httptest.NewUnstartedServer(c.handler(i))
 		server.Config.Protocols = new(http.Protocols)
@@ -52,22 +56,28 @@ func start(t *testing.T) *cluster {
 			env = append(env, fmt.Sprintf("REPLICA%d_%s=%s", i+1, protocol, server.Listener.Addr()))
 		}
 	}
+	web, rpc := startHAProxy(t, "haproxy.cfg", env)
+	c.http, c.grpc = "http://"+web, "http://"+rpc
+	return c
+}
 
-	haproxy := exec.CommandContext(t.Context(), "haproxy", "-dW", "-f", "haproxy.cfg") // -dW makes warnings errors
-	haproxy.Env, haproxy.Stdout, haproxy.Stderr = env, t.Output(), t.Output()
+// startHAProxy gives the addresses that it listens on.
+func startHAProxy(t *testing.T, config string, env []string) (web, rpc string) {
+	haproxy := exec.CommandContext(t.Context(), "haproxy", "-dW", "-f", config) // -dW makes warnings errors
+	haproxy.Env, haproxy.Stdout, haproxy.Stderr = append(env, "LISTEN_HTTP=fd@3", "LISTEN_GRPC=fd@4"), t.Output(), t.Output()
 	haproxy.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	for _, url := range []*string{&c.http, &c.grpc} {
+	for _, address := range []*string{&web, &rpc} {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		require.NoError(t, err)
 		defer listener.Close()
 		file, err := listener.File()
 		require.NoError(t, err)
 		defer file.Close()
-		*url, haproxy.ExtraFiles = "http://"+listener.Addr().String(), append(haproxy.ExtraFiles, file)
+		*address, haproxy.ExtraFiles = listener.Addr().String(), append(haproxy.ExtraFiles, file)
 	}
 	require.NoError(t, haproxy.Start())
 	t.Cleanup(func() { _ = haproxy.Wait() })
-	return c
+	return web, rpc
 }
 
 func (c *cluster) handler(i int) http.HandlerFunc {

@@ -59,6 +59,17 @@ fleet() {
     --json "$out/fleet-$1.json" "${flags[@]}"
 }
 
+fleet_protocols() {
+  python3 tools/compare_protocols.py --torchmem "$bundle/torchmem" --models "${TORCHMEM_FLEET:-build/fleet}" \
+    --json "$out/fleet-protocols.json"
+}
+
+# The test only reports its times. After a fatal error, and after a release, the next request must take at most 3 s.
+serve_recovery() {
+  tests cmd/torchmem -test.run ServeRecovers |
+    awk '{ print } /next request after an? / { seen++; if ($(NF - 1) > 3) slow++ } END { exit slow || seen != 2 }'
+}
+
 have_models || step export python3 tools/export_models.py "$TORCHMEM_MODELS" &
 step export-zoo python3 -m tools.fixtures --zoo "$TORCHMEM_ZOO" &
 step setup torchmem setup
@@ -84,7 +95,8 @@ check check-report python3 tools/check_report.py "$bundle/torchmem" "$TORCHMEM_M
 check test-crowded tests manager -test.run "$alone"
 check test-report tests manager/report
 check test-formats tests manager/report/format
-check test-commands tests cmd/torchmem
+SKIP=ServeRecovers check test-commands tests cmd/torchmem
+check serve-recovery serve_recovery
 check report torchmem report "$TORCHMEM_MODELS/image_vgg19.pt" --input 1x3x224x224
 check bench-overhead tests manager -test.run '^$' -test.bench Overhead -test.benchtime 1000x
 check bench-tracker tests manager/track -test.run '^$' -test.bench Cost -test.benchtime 100x
@@ -94,6 +106,7 @@ check fleet-swapping fleet swapping zipf one-client uniform round-robin
 for scenario in resident batch-32 float16 text-lengths burst; do
   check "fleet-$scenario" fleet "$scenario" "$scenario"
 done
+check fleet-protocols fleet_protocols
 
 echo "== summary; the logs are in $out"
 cat "$summary"

@@ -55,7 +55,7 @@ With --json, each log gives one line:
   driver_mib             memory in use at the end: on the whole GPU, so run nothing beside it, or resident on the CPU
   max_error              the largest relative error of an output
 
-With --over, the calls go to a `+"`torchmem serve`"+` on loopback, which is started for the purpose, as raw or binary
+With --over, the calls go to a ` + "`torchmem serve`" + ` on loopback, which is started for the purpose, as raw or binary
 tensors. The protocol cannot evict, so there each log starts with what the calls before it left resident, and
 driver_mib is the server's own.
 

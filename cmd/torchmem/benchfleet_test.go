@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/torchmem/torchmem/internal/fixture"
+	"github.com/torchmem/torchmem/internal/remote"
 	"github.com/torchmem/torchmem/manager"
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -62,6 +63,7 @@ func TestBenchFleetNamesItsMistakes(t *testing.T) {
 		"from 1 to 1024":           {dir, log, "--clients", "0"},
 		"a rising range":           {dir, log, "--text-lengths", "128-16"},
 		"float16 or bfloat16":      {dir, log, "--dtype", "int8"},
+		"give grpc or rest":        {dir, log, "--over", "http"},
 		`"magic" is none of`:       {dir, log, "--without", "replay,magic"},
 		"cannot be multiplied":     {dir, log, "-i", "1x5"},
 		"too large for the budget": {dir, log, "-i", "1x512", "--budget", "1MiB"},
@@ -80,4 +82,21 @@ func TestManagerFlagsReachTheConfig(t *testing.T) {
 	require.NoError(t, set.Parse(strings.Fields("--budget 3GiB --host-budget 1MB --lanes 4 --without replay,paging")))
 	want := manager.Config{Device: "cpu", Budget: 3 << 30, HostBudget: 1e6, Lanes: 4, DisableReplay: true, DisablePaging: true}
 	require.Equal(t, want, flags.config("cpu"))
+}
+
+func TestBenchFleetOverEachProtocol(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		dir, log := smallFleet(t)
+		budget := map[bool]string{false: "6MiB", true: "1GiB"}[device.IsCUDA()]
+		for _, protocol := range remote.Protocols {
+			got := decode[fleetRun](t, "bench", "fleet", dir, log, "-i", "1x512", "--device", device.String(), "--over", protocol,
+				"--clients", "1", "--budget", budget, "--policy", "lru", "--without", "partial-eviction")
+			require.Equal(t, "torchmem-"+protocol, got.Strategy)
+			require.Equal(t, 27, got.Requests)
+			require.Positive(t, got.DriverMiB)
+			if !device.IsCUDA() {
+				require.Equal(t, 4.0, got.MovedMiB, "only one model fits")
+			}
+		}
+	})
 }

@@ -68,13 +68,15 @@ func (e *engine) wake() (Manager, error) {
 }
 
 // note tells the worker of a fatal error.
-func (e *engine) note(err error) {
-	if errors.Is(err, torchbind.ErrDeviceLost) {
-		select {
-		case e.lost <- err:
-		default:
-		}
+func (e *engine) note(err error) (fatal bool) {
+	if !errors.Is(err, torchbind.ErrDeviceLost) {
+		return false
 	}
+	select {
+	case e.lost <- err:
+	default:
+	}
+	return true
 }
 
 func (e *engine) count(calls int) {
@@ -104,11 +106,15 @@ func (e *engine) use(ctx context.Context, call func(Manager) error) error {
 	if err != nil {
 		return err
 	}
-	if err = call(m); err != nil {
-		e.note(m.Health())
+	if err = call(m); err != nil && e.note(m.Health()) {
+		time.Sleep(lossPause)
 	}
 	return err
 }
+
+// lossPause holds back the news of a lost device until the ports have been brought to rest. A client that tries again
+// at once then reaches the next worker.
+const lossPause = 100 * time.Millisecond
 
 // shrink gives back all that the manager can, which is all but the CUDA context and models' state.
 func (e *engine) shrink(ctx context.Context) error {

@@ -53,8 +53,10 @@ func newFront(service *oip.Service, routes http.Handler, access Access, web, rpc
 	f.http = &http.Server{
 		Handler:           f.track(access.guard(routes)),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: keepAlive, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog:    slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, ours(c)) },
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, ours(c))
+		},
 		ConnState: func(c net.Conn, state http.ConnState) {
 			if state == http.StateIdle {
 				ours(c).setBetween(true)

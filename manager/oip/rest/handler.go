@@ -123,8 +123,11 @@ func (x *exchange) refuse(status int, err error) {
 		x.w.Header().Set("Connection", "close")
 		_ = x.control.EnableFullDuplex()
 	}
-	if status == http.StatusTooManyRequests {
+	switch status {
+	case http.StatusTooManyRequests:
 		x.w.Header().Set("Retry-After", "1")
+	case http.StatusServiceUnavailable: // the next attempt should be free to reach another process
+		x.w.Header().Set("Connection", "close")
 	}
 	text, _ := json.Marshal(map[string]string{"error": err.Error()}) // strings always marshal
 	x.send(status, jsonType, text)
