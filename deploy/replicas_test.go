@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	models   = 60 // of 1 MiB
-	budget   = models << 20 * 40 / 100
+	// Each has 4 MiB. Smaller ones would leave a budget that the room for a model's first call nearly empties.
+	models   = 60
+	budget   = models * (4 << 20) * 40 / 100
 	clients  = 6
 	requests = 2000
 )
@@ -76,7 +77,7 @@ func TestRealReplicas(t *testing.T) {
 	needHAProxy(t)
 	specs := map[string]fixture.Spec{}
 	for i := range uint64(models) {
-		specs[fmt.Sprint("model", i)] = fixture.Spec{Seed: i, Layers: 1, Width: 512}
+		specs[fmt.Sprint("model", i)] = fixture.Spec{Seed: i, Layers: 1, Width: 1024}
 	}
 	binary, folder := servetest.Build(t), servetest.NewFolder(t, specs)
 

@@ -47,11 +47,11 @@ func TestServeWantsItsTokenBeforeABody(t *testing.T) {
 		require.Contains(t, dial(t, s.HTTP).get(path), "401", path)
 	}
 	require.Contains(t, dial(t, s.HTTP).send(upload(1000, "")), "needs its token")
-	require.Contains(t, <-stallGRPC(t, s.GRPC, "ModelInfer", 1000), "needs its token")
+	require.Contains(t, <-stallGRPC(t, s.GRPC, "ModelInfer", 1000, nil), "needs its token")
 
 	require.Contains(t, dial(t, s.HTTP).get("/v2/health/ready"), "200")
 	require.NoError(t, s.Client.Invoke(t.Context(), "ServerReady", &pb.ServerReadyRequest{}, &pb.ServerReadyResponse{}))
-	require.Empty(t, <-stallGRPC(t, s.GRPC, "ServerLive", 60<<20), "a stranger's health check is answered without holding memory")
+	require.Empty(t, <-stallGRPC(t, s.GRPC, "ServerLive", 60<<20, nil), "a stranger's health check is answered without holding memory")
 
 	s.Client = s.Dial(remote.Credentials{Token: "sesame"})
 	require.Empty(t, s.Stats().Device)

@@ -19,12 +19,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	"github.com/torchmem/torchmem/internal/remote"
 	"github.com/torchmem/torchmem/internal/servetest"
 	"github.com/torchmem/torchmem/manager/oip"
-	"github.com/torchmem/torchmem/manager/oip/pb"
 	"github.com/torchmem/torchmem/manager/oip/rpc"
 )
 
@@ -35,17 +33,19 @@ func upload(size int, start string) string {
 	return fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", inferPath, size, start)
 }
 
-// stallGRPC announces a message, and sends only the parts. The channel gets the status's message.
-func stallGRPC(t *testing.T, address, method string, size int, parts ...[]byte) <-chan string {
+// stallGRPC announces a message, and sends only its start, which may be in gzip. The channel gets the status's message.
+func stallGRPC(t *testing.T, address, method string, size int, start []byte) <-chan string {
 	transport := &http.Transport{Protocols: new(http.Protocols)}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	rest, unsent := io.Pipe()
-	sent := []io.Reader{bytes.NewReader(binary.BigEndian.AppendUint32([]byte{0}, uint32(size)))}
-	for _, part := range parts {
-		sent = append(sent, bytes.NewReader(part))
+	header := binary.BigEndian.AppendUint32([]byte{0}, uint32(size))
+	if bytes.HasPrefix(start, []byte("\x1f\x8b")) {
+		header[0] = 1
 	}
-	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+address+rpc.Method(method), io.MultiReader(append(sent, rest)...))
+	body := io.MultiReader(bytes.NewReader(header), bytes.NewReader(start), rest)
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+address+rpc.Method(method), body)
 	request.Header.Set("Content-Type", "application/grpc")
+	request.Header.Set("Grpc-Encoding", "gzip")
 	message := make(chan string, 1)
 	go func() {
 		defer transport.CloseIdleConnections()
@@ -87,7 +87,7 @@ func (s site) goodTraffic() (stop func() int) {
 func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 	const limit, inFlight, clients = 8 << 20, 32 << 20, 64
 	folder := newFolder(t)
-	s := site{servetest.Start(t, servetest.Build(t), folder.Dir, "--max-request=8MiB", "--max-in-flight=32MiB", "--transfer-timeout=1s"), folder, t}
+	s := site{servetest.Start(t, servetest.Build(t), folder.Dir, "--max-request=8MiB", "--max-in-flight=32MiB", "--transfer-timeout=2s"), folder, t}
 	require.NoError(t, s.try("rest", "plain"))
 	memory := func() procfs.ProcStatus {
 		worker, err := procfs.NewProc(s.Worker(1))
@@ -104,7 +104,7 @@ func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 		_, _ = packer.Write(zeros)
 	}
 	require.NoError(t, packer.Close())
-	nested, unfinished := bytes.Repeat([]byte("["), limit/8), upload(limit, string(zeros[:limit-1]))
+	nested, unfinished := bytes.Repeat([]byte("["), limit/8), []byte(upload(limit, string(zeros[:limit-1])))
 	bad := s.Dial(remote.Credentials{})
 	post := func(header http.Header, body []byte) string {
 		_, _, err := bad.Do(t.Context(), http.MethodPost, inferPath, header, body)
@@ -127,15 +127,16 @@ func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 		{"InvalidArgument.*are not the", func() string { return infer("grpc", zeros[:4], 1<<20, 1<<15) }},
 		{"invalid request", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", 3, []byte{0xff, 0xff, 0xff}) }},
 		{"413.*the limit is 8388608", func() string { return dial(t, s.HTTP).send(upload(1<<40, "")) }},
-		{"413.*the limit is 8388608", func() string { return infer("rest", zeros, limit/2) }},
-		{"the limit is 8388608", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", 1<<31) }},
-		{"ResourceExhausted.*the limit is 8388608", func() string { return infer("grpc", zeros[:limit], limit/4) }},
+		{"413.*the limit is 8388608", func() string { return post(nil, zeros[:limit+1]) }},
+		{"the limit is 8388608", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", 1<<31, nil) }},
+		{"the limit is 8388608", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", len(zeros), zeros) }},
 		{"413.*past the limit", func() string { return post(http.Header{"Content-Encoding": {"gzip"}}, bomb.Bytes()) }},
-		{"ResourceExhausted.*past the limit", func() string {
-			request := &pb.ModelInferRequest{RawInputContents: [][]byte{zeros[:limit+1]}}
-			return fmt.Sprint(bad.GRPC.Invoke(t.Context(), rpc.Method("ModelInfer"), request, &pb.ModelInferResponse{}, grpc.UseCompressor("gzip")))
+		{"past the limit", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", bomb.Len(), bomb.Bytes()) }},
+		{"408.*too slowly", func() string {
+			stalled := dial(t, s.HTTP)
+			_, _ = stalled.Write(unfinished)
+			return stalled.send("")
 		}},
-		{"408.*too slowly", func() string { return dial(t, s.HTTP).send(unfinished) }},
 		{"too slowly", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", limit, zeros[:limit-1]) }},
 	} {
 		var senders sync.WaitGroup
@@ -167,7 +168,7 @@ func TestServeMakesRoomForNewConnections(t *testing.T) {
 			if start == "" {
 				dial(t, s.GRPC)
 			} else {
-				stallGRPC(t, s.GRPC, "ModelInfer", 100)
+				stallGRPC(t, s.GRPC, "ModelInfer", 100, nil)
 			}
 		}
 		// The limit on a handshake or on headers would clear the way too, but only after this.

@@ -70,7 +70,7 @@ func (s site) holdCalls() func() error {
 	}
 	s.Await(2, "at the gate")
 	return func() error {
-		require.NoError(s.t, os.WriteFile(filepath.Join(s.Folder.Dir, "open"), nil, 0o600))
+		require.NoError(s.t, os.WriteFile(filepath.Join(s.Dir, "open"), nil, 0o600))
 		return calls.Wait()
 	}
 }

@@ -116,15 +116,16 @@ func (e *engine) use(ctx context.Context, call func(Manager) error) error {
 // at once then reaches the next worker.
 const lossPause = 100 * time.Millisecond
 
-// shrink gives back all that the manager can, which is all but the CUDA context and models' state.
-func (e *engine) shrink(ctx context.Context) error {
+// shrink gives back all that the manager can, which is all but the CUDA context and models' state. It does nothing if
+// a call has just come.
+func (e *engine) shrink(ctx context.Context) (shrunk bool, err error) {
 	m := e.awake()
 	if m == nil || !e.gate.TryLock() {
-		return nil
+		return false, nil
 	}
 	defer e.gate.Unlock()
 	budget := m.Stats().Budget
-	return errors.Join(m.SetBudget(ctx, 0), m.SetBudget(context.WithoutCancel(ctx), budget))
+	return true, errors.Join(m.SetBudget(ctx, 0), m.SetBudget(context.WithoutCancel(ctx), budget))
 }
 
 func (e *engine) Register(ctx context.Context, name, path string, options ...manager.Option) error {

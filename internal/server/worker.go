@@ -213,9 +213,9 @@ func (w *worker) shrink(ctx context.Context, since time.Time, reason string) {
 		return
 	}
 	w.shrunk = since
-	if err := w.engine.shrink(ctx); err != nil {
+	if shrunk, err := w.engine.shrink(ctx); err != nil {
 		w.Logger.Warn("idle, but the models cannot be evicted", "error", err)
-		return
+	} else if shrunk {
+		w.Logger.Info("idle; evicted the models and kept the worker", "reason", reason)
 	}
-	w.Logger.Info("idle; evicted the models and kept the worker", "reason", reason)
 }
