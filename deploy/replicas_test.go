@@ -126,7 +126,7 @@ func TestRealReplicas(t *testing.T) {
 			mu.Unlock()
 		})
 		t.Logf("%d of %d calls were lost, with %d clients", len(lost), requests, clients)
-		require.LessOrEqual(t, len(lost), clients)
+		require.LessOrEqual(t, len(lost), 2*clients, "a client may send one more call as the replica dies")
 		for _, began := range lost {
 			require.True(t, began.Before(dead), "a call that began %v after the replica had ended was lost", began.Sub(dead))
 		}

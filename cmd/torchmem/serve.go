@@ -74,8 +74,8 @@ func (f serveFlags) config(logger *slog.Logger) (server.Config, error) {
 		return config, errors.New("--idle-timeout, --release-after and --drain-timeout cannot be negative")
 	case f.Limits.TransferTimeout <= 0:
 		return config, errors.New("--transfer-timeout must be above zero")
-	case f.maxRequest > maxRequestSize:
-		return config, errors.New("--max-request must be below 2GiB")
+	case f.maxRequest > maxRequestSize || f.maxInFlight > 1<<40:
+		return config, errors.New("--max-request must be below 2GiB, and --max-in-flight at most 1TiB")
 	case f.maxInFlight != 0 && int(f.maxInFlight)/4 < config.Limits.MaxRequestBytes:
 		return config, errors.New("--max-in-flight must be at least 4 times --max-request")
 	}

@@ -87,7 +87,7 @@ func (s site) goodTraffic() (stop func() int) {
 func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 	const limit, inFlight, clients = 8 << 20, 32 << 20, 64
 	folder := newFolder(t)
-	s := site{servetest.Start(t, servetest.Build(t), folder.Dir, "--max-request=8MiB", "--max-in-flight=32MiB", "--transfer-timeout=2s"), folder, t}
+	s := site{servetest.Start(t, servetest.Build(t), folder.Dir, "--max-request=8MiB", "--max-in-flight=32MiB", "--transfer-timeout=1500ms"), folder, t}
 	require.NoError(t, s.try("rest", "plain"))
 	memory := func() procfs.ProcStatus {
 		worker, err := procfs.NewProc(s.Worker(1))
@@ -98,12 +98,11 @@ func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 	}
 	before, stop := memory().VmRSS, s.goodTraffic()
 
-	zeros, bomb := make([]byte, 2*limit), new(bytes.Buffer)
-	packer := gzip.NewWriter(bomb)
-	for range 16 {
-		_, _ = packer.Write(zeros)
-	}
+	zeros, member := make([]byte, 2*limit), new(bytes.Buffer)
+	packer := gzip.NewWriter(member)
+	_, _ = packer.Write(zeros[:1<<20])
 	require.NoError(t, packer.Close())
+	bomb := bytes.Repeat(member.Bytes(), 256)
 	nested, unfinished := bytes.Repeat([]byte("["), limit/8), []byte(upload(limit, string(zeros[:limit-1])))
 	bad := s.Dial(remote.Credentials{})
 	post := func(header http.Header, body []byte) string {
@@ -130,8 +129,8 @@ func TestServeRefusesBadRequestsWithinItsMemory(t *testing.T) {
 		{"413.*the limit is 8388608", func() string { return post(nil, zeros[:limit+1]) }},
 		{"the limit is 8388608", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", 1<<31, nil) }},
 		{"the limit is 8388608", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", len(zeros), zeros) }},
-		{"413.*past the limit", func() string { return post(http.Header{"Content-Encoding": {"gzip"}}, bomb.Bytes()) }},
-		{"past the limit", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", bomb.Len(), bomb.Bytes()) }},
+		{"413.*past the limit", func() string { return post(http.Header{"Content-Encoding": {"gzip"}}, bomb) }},
+		{"past the limit", func() string { return <-stallGRPC(t, s.GRPC, "ModelInfer", len(bomb), bomb) }},
 		{"408.*too slowly", func() string {
 			stalled := dial(t, s.HTTP)
 			_, _ = stalled.Write(unfinished)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -36,6 +37,8 @@ const (
 	releaseRetry = 10 * time.Second
 	// watchInterval is how often a worker looks at its device and its idle time.
 	watchInterval = 100 * time.Millisecond
+	// heapAllowance is for all that Go holds apart from requests.
+	heapAllowance = 64 << 20
 )
 
 type worker struct {
@@ -95,6 +98,10 @@ func (w *worker) start(ctx context.Context, backend Backend) error {
 	})
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		// A flood of refused requests otherwise leaves garbage of several times their limit.
+		debug.SetMemoryLimit(2*int64(w.service.Limits().MaxInFlightBytes) + heapAllowance)
 	}
 	if len(state.Memory.Held) > 0 {
 		w.Logger.Warn("these models lost their state, and are refused until they are loaded", "models", state.Memory.Held)

@@ -131,7 +131,9 @@ func (l *Lease) Read(source io.Reader, size int) ([]byte, error) {
 	var data []byte
 	for {
 		if len(data) == cap(data) {
-			size = min(max(2*len(data), 1<<minPooledBits), limit+1)
+			if size = max(2*len(data), 1<<minPooledBits); size >= limit {
+				size = limit + 1
+			}
 			if err := l.Grow(size - len(data)); err != nil {
 				return nil, err
 			}
