@@ -10,27 +10,10 @@ import (
 	"github.com/torchmem/torchmem/manager/internal/admission"
 )
 
-// atHead runs work as the head of the queue. m.mu is held, except while waiting.
-func (m *Manager) atHead(ctx context.Context, work func() error) (err error) {
-	if !m.head.TryAcquire(1) {
-		if m.unlocked(func() { err = m.head.Acquire(ctx, 1) }); err != nil {
-			return err
-		}
-	}
-	defer m.head.Release(1)
-	return work()
-}
-
 // admit makes room for the ticket's weights and need, and enters them in the ledger. m.mu is held.
 func (m *Manager) admit(ctx context.Context, t *ticket) error {
-	if entered, err := m.overtake(t); entered || err != nil {
-		return err
-	}
-	return m.atHead(ctx, func() error {
-		if !m.config.DisableOvertaking {
-			m.yielding = time.Now().Add(m.config.Patience)
-			defer m.stopYielding()
-		}
+	return m.atHead(ctx, t, func() error {
+		mayYield := !m.config.DisableOvertaking
 		e := t.entry
 		var situation admission.Situation
 		for {
@@ -53,6 +36,15 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 				}
 				continue
 			}
+			if !m.ledger.Fits(r) {
+				if mayYield {
+					mayYield = false
+					m.yield(m.patience(r.Weights))
+				}
+				if m.holdBack(ctx) {
+					continue
+				}
+			}
 			step, err := m.makeRoom(ctx, r, e, &situation)
 			switch {
 			case err != nil:
@@ -70,21 +62,6 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 		}
 	})
 }
-
-// overtake admits a call of a resident model that fits as things stand, while the head of the queue is making room and
-// has patience left.
-func (m *Manager) overtake(t *ticket) (entered bool, err error) {
-	if e := t.entry; m.yielding.IsZero() || !e.resident || e.leaving || m.health() != nil || time.Now().After(m.yielding) {
-		return false, nil
-	}
-	r, err := m.ask(t)
-	if err != nil || m.clashes(t) || !m.ledger.Fits(r) {
-		return false, err
-	}
-	return m.enter(t, r)
-}
-
-func (m *Manager) stopYielding() { m.yielding = time.Time{} }
 
 // clashes means that the ticket must wait for admitted calls. Lanes share one cap, so a guess that is too low takes
 // another call's room, and one with state gets no retry.

@@ -21,7 +21,7 @@ func (m *Manager) SetBudget(ctx context.Context, bytes int64) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.atHead(ctx, func() error {
+	return m.atHead(ctx, nil, func() error {
 		// No call is admitted meanwhile, and those that have been keep the room that they were promised.
 		var situation admission.Situation
 		for {

@@ -162,7 +162,7 @@ func (m *Manager) cacheWentIdle() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// The head of the queue holds Close back until we are done. A call that is under way will start the timer again.
-	_ = m.atHead(m.alive, func() error {
+	_ = m.atHead(m.alive, nil, func() error {
 		if m.cache.policy.when == whenIdle && m.waiting+m.running == 0 {
 			m.tidyCache()
 		}

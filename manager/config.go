@@ -28,8 +28,8 @@ type Config struct {
 	MaxQueue int
 	// Policy picks the models to evict. The default is [policy.Cost].
 	Policy policy.Policy
-	// Patience is how long the call at the head of the queue, while it makes room, lets calls of resident models go
-	// first. The default is 25 ms.
+	// Patience is how long the first call in the queue, if it needs room, lets calls of resident models go before it. The
+	// default is 25 ms on a GPU, and on the CPU about 1.7 ms for each MiB that the call must read.
 	Patience time.Duration
 	// IdleTimeout evicts a model that has not been called for so long. The default is never.
 	IdleTimeout time.Duration
@@ -52,8 +52,6 @@ type Config struct {
 
 const (
 	defaultMaxQueue = 1024
-	// defaultPatience is about the longest swap-in on a GPU, so it at most doubles a call's wait.
-	defaultPatience = 25 * time.Millisecond
 	// maxLanes is far past the point where more stop helping.
 	maxLanes = 64
 	// maxStaging holds a batch of 100 images of 3x224x224. Calls that are larger gain nothing from replay.
@@ -80,7 +78,6 @@ func (c Config) validate() error {
 
 func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
 	c.Lanes, c.MaxQueue = cmp.Or(c.Lanes, 1), cmp.Or(c.MaxQueue, defaultMaxQueue)
-	c.Patience = cmp.Or(c.Patience, defaultPatience)
 	if c.Policy == nil {
 		c.Policy = policy.Cost{}
 	}

@@ -23,8 +23,6 @@ type Manager struct {
 	callersCap int64 // on the allocator, which Close puts back
 	estimator  admission.Estimator
 	lanes      chan *lane // the idle ones
-	// head is held by the call that is being admitted. It wakes its waiters in order, so a large model cannot starve.
-	head *semaphore.Weighted
 	// parsers bounds concurrent loads, each of which takes a core and some tens of MiB.
 	parsers *semaphore.Weighted
 	// alive ends at Close, and with it the loads that no caller's context governs.
@@ -40,7 +38,8 @@ type Manager struct {
 	names      map[string]*entry
 	entries    map[*entry]struct{} // these and those that are warming up or draining
 	holders    map[*entry]struct{} // those that hold some of the budget
-	lined      map[*entry]struct{} // those with calls in their line
+	awaited    map[*entry]struct{} // those with calls that have no lane yet
+	queue      line                // for admission; see Note [Queues]
 	ledger     admission.Ledger
 	ballot     eviction.Ballot[*entry]
 	tick       int64     // numbers the calls
@@ -94,11 +93,11 @@ func New(config Config) (*Manager, error) {
 	}
 	m := &Manager{
 		config: config, device: device, callersCap: device.MemoryCap(), estimator: admission.CPU,
-		lanes: make(chan *lane, config.Lanes),
-		head:  semaphore.NewWeighted(1), parsers: semaphore.NewWeighted(maxParsers),
-		names: map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
-		lined:  map[*entry]struct{}{},
-		ledger: admission.Ledger{Budget: config.Budget, Lanes: config.Lanes}, budget: config.Budget, cap: torchbind.NoCap,
+		lanes:   make(chan *lane, config.Lanes),
+		parsers: semaphore.NewWeighted(maxParsers),
+		names:   map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
+		awaited: map[*entry]struct{}{},
+		ledger:  admission.Ledger{Budget: config.Budget, Lanes: config.Lanes}, budget: config.Budget, cap: torchbind.NoCap,
 		hostBudget: config.HostBudget, cache: cacheState{policy: config.EmptyCache},
 	}
 	m.alive, m.stop = context.WithCancel(context.Background())
@@ -151,17 +150,18 @@ func (m *Manager) Close() (err error) {
 		for len(m.entries) > 0 {
 			_ = m.wait(context.Background())
 		}
-		m.mu.Unlock()
+		defer m.mu.Unlock()
 		// A SetBudget that is under way ends at its next step, since it sees that we are closed.
-		_ = m.head.Acquire(context.Background(), 1)
-		defer m.head.Release(1)
-		for len(m.lanes) > 0 {
-			err = errors.Join(err, (<-m.lanes).Close())
-		}
-		err = errors.Join(err, m.release(), m.device.SetMemoryCap(m.callersCap))
-		m.mu.Lock()
+		err = m.atHead(context.Background(), nil, func() (err error) {
+			m.unlocked(func() {
+				for len(m.lanes) > 0 {
+					err = errors.Join(err, (<-m.lanes).Close())
+				}
+				err = errors.Join(err, m.release(), m.device.SetMemoryCap(m.callersCap))
+			})
+			return err
+		})
 		m.hostUsed = 0
-		m.mu.Unlock()
 		managed.Delete(m.device)
 	})
 	return err

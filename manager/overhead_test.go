@@ -25,25 +25,32 @@ func BenchmarkOverhead(b *testing.B) {
 			reference, err := device.LoadReference(c.Path)
 			require.NoError(b, err)
 			defer reference.Close()
-			median := func(call func() (time.Duration, error)) float64 {
-				time.Sleep(250 * time.Millisecond) // the other side's OpenMP threads stop spinning
-				times := make([]time.Duration, b.N)
-				for i := range times {
-					if times[i], err = call(); err != nil {
-						b.Fatal(err)
+			sides := map[string]func() (time.Duration, error){
+				"c++-µs": func() (time.Duration, error) {
+					_, took, err := reference.Call(torchbind.Profiling, args...)
+					return took, err
+				},
+				"infer-µs": func() (time.Duration, error) {
+					start := time.Now()
+					_, err := m.Infer(b.Context(), name, args...)
+					return time.Since(start), err
+				},
+			}
+			times := map[string][]time.Duration{}
+			for b.Loop() { // the sides take turns, so that drift in the machine falls on both
+				for side, call := range sides {
+					time.Sleep(20 * time.Millisecond) // the other side's OpenMP threads stop spinning
+					for range 200 {
+						took, err := call()
+						if times[side] = append(times[side], took); err != nil {
+							b.Fatal(err)
+						}
 					}
 				}
-				return medianMicros(times)
 			}
-			b.ReportMetric(median(func() (time.Duration, error) {
-				_, took, err := reference.Call(torchbind.Profiling, args...)
-				return took, err
-			}), "c++-µs")
-			b.ReportMetric(median(func() (time.Duration, error) {
-				start := time.Now()
-				_, err := m.Infer(b.Context(), name, args...)
-				return time.Since(start), err
-			}), "infer-µs")
+			for side := range sides {
+				b.ReportMetric(medianMicros(times[side]), side)
+			}
 		})
 	}
 }

@@ -153,7 +153,7 @@ func (m *Manager) finish(t *ticket, err error) {
 		<-e.turn
 	}
 	if t.inside {
-		m.letNextIn(e)
+		e.line.give()
 	}
 	if t.queued {
 		m.tendCache(t)

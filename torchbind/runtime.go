@@ -7,6 +7,7 @@ import "C"
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -47,6 +48,10 @@ func Init(ctx context.Context, options InitOptions) (Runtime, error) {
 	shim, err := setup.Shim(ctx, torchmem.Source, setup.Options{Install: options.Install, Progress: options.Progress})
 	if err != nil {
 		return Runtime{}, err
+	}
+	// LLVM's and Intel's OpenMP threads otherwise spin for 200 ms after each operator, on cores that swap-ins need.
+	if _, set := os.LookupEnv("KMP_BLOCKTIME"); !set {
+		_ = os.Setenv("KMP_BLOCKTIME", "1")
 	}
 	path := C.CString(shim)
 	defer C.free(unsafe.Pointer(path))

@@ -61,6 +61,9 @@ func (l *Ledger) Begin(need int64) {
 	l.needs = slices.Insert(l.needs, at, need)
 }
 
+// Calls counts the admitted calls.
+func (l *Ledger) Calls() int { return len(l.needs) }
+
 // End undoes Begin.
 func (l *Ledger) End(need int64) {
 	at, _ := slices.BinarySearch(l.needs, need)
