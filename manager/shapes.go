@@ -38,7 +38,7 @@ func (m *Manager) need(t *ticket) int64 {
 	var need int64
 	bounded := true
 	if s != nil {
-		need = m.estimator.Measured(s.Peak)
+		need = m.estimator.Measured(s.Peak) + m.estimator.Cache(s.Peak, m.ledger.Budget)
 	} else {
 		var samples []admission.Sample
 		for key, s := range t.entry.shapes {

@@ -64,7 +64,7 @@ func requireSeries(t *testing.T, text string, want map[string]float64) map[strin
 
 // open registers models of 16 MiB, under a budget that holds two.
 func open(t *testing.T, names ...string) (*manager.Manager, *torchbind.Tensor) {
-	m, err := manager.New(manager.Config{Device: "cpu", Budget: 40 * mib})
+	m, err := manager.New(manager.Config{Device: "cpu", Budget: 40 * mib, DisablePartialEviction: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, m.Close()) })
 	model := fixture.Synthetic(t, fixture.Spec{Layers: 4, Width: 1024})

@@ -73,10 +73,15 @@ func profilerAdds(b *testing.B, device *torchbind.Device, models []bench.Model) 
 	return byName
 }
 
-// BenchmarkCost gives, for each benchmark model on the GPU, what a stage adds to a plain and to a managed call, and what
+// BenchmarkCost gives, for each benchmark model, what a stage adds to a plain and to a managed call, and what
 // a trace with sites, drained after each call, adds as a share of what torch.profiler adds.
 func BenchmarkCost(b *testing.B) {
-	device, models := fixture.GPU(b), fixture.Benchmarks(b)
+	b.Run("cpu", func(b *testing.B) { benchmarkCost(b, fixture.CPU(b)) })
+	b.Run("cuda", func(b *testing.B) { benchmarkCost(b, fixture.GPU(b)) })
+}
+
+func benchmarkCost(b *testing.B, device *torchbind.Device) {
+	models := fixture.Benchmarks(b)
 	peer := profilerAdds(b, device, models)
 	for _, model := range models {
 		loaded := load(b, device, model.Path)

@@ -18,18 +18,22 @@ type Sample struct {
 // An Estimator turns measurements into needs. A need that is too small costs a second attempt. On a GPU it can cost
 // more: cuDNN falls back to a slower plan when memory is refused, and keeps it.
 type Estimator struct {
-	slack, firstGuess int64
+	slack, firstGuess, cache int64
 }
 
 var (
 	// CPU's slack covers what the threads of an operator allocate.
-	CPU = Estimator{slack: 1 << 20, firstGuess: 16 << 20}
+	CPU = Estimator{slack: 1 << 20, firstGuess: 16 << 20, cache: 64 << 20}
 	// GPU's slack covers cuBLAS's 33 MiB of workspace and the allocator's 20 MiB segments.
 	GPU = Estimator{slack: 64 << 20, firstGuess: 512 << 20}
 )
 
 // Measured is the need of a call that has peaked at peak bytes before. A quarter more allows for fragmentation.
 func (e Estimator) Measured(peak int64) int64 { return min(peak+peak/4+e.slack, Unbounded) }
+
+// Cache is room for the blocks that such a call frees and will want again. The CPU's allocator reuses a block only for
+// a tensor of like size, so ResNet-50, which peaks at 11 MiB, wants 51. With less, each call faults its pages in anew.
+func (e Estimator) Cache(peak, budget int64) int64 { return min(4*peak, e.cache, budget/idleShare) }
 
 // Guess is the need of a new input, given samples of the same method. It is bounded if a sample was at least as large.
 func (e Estimator) Guess(input Input, samples []Sample) (need int64, bounded bool) {

@@ -29,6 +29,13 @@ func TestGuess(t *testing.T) {
 	}
 }
 
+func TestRoomForTheCacheIsBounded(t *testing.T) {
+	require.EqualValues(t, 4<<20, CPU.Cache(1<<20, 1<<40))
+	require.EqualValues(t, 64<<20, CPU.Cache(1<<30, 1<<40))
+	require.EqualValues(t, 10<<20, CPU.Cache(1<<30, 80<<20))
+	require.Zero(t, GPU.Cache(1<<30, 1<<40))
+}
+
 func TestRetriesGrowToUnbounded(t *testing.T) {
 	e := Estimator{firstGuess: 1000}
 	require.EqualValues(t, 1000, e.Retry(0))
