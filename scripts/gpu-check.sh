@@ -98,7 +98,8 @@ check test-formats tests manager/report/format
 SKIP=ServeRecovers check test-commands tests cmd/torchmem
 check serve-recovery serve_recovery
 check report torchmem report "$TORCHMEM_MODELS/image_vgg19.pt" --input 1x3x224x224
-check bench-overhead tests manager -test.run '^$' -test.bench Overhead -test.benchtime 1000x
+check bench-overhead tests manager -test.run '^$' -test.bench 'Overhead|Registered' -test.benchtime 5x
+check bench-flood tests manager -test.run '^$' -test.bench Flood -test.benchtime 50x
 check bench-tracker tests manager/track -test.run '^$' -test.bench Cost -test.benchtime 100x
 check bench-empty-cache torchmem bench empty-cache "$TORCHMEM_MODELS/image_resnet50.pt" --input 1x3x224x224 \
   --plot "$out/empty-cache.svg"

@@ -73,28 +73,46 @@ func profilerAdds(b *testing.B, device *torchbind.Device, models []bench.Model) 
 	return byName
 }
 
-// BenchmarkCost gives, for each benchmark model, what a stage adds to a plain and to a managed call, and what
-// a trace with sites, drained after each call, adds as a share of what torch.profiler adds.
-func BenchmarkCost(b *testing.B) {
-	b.Run("cpu", func(b *testing.B) { benchmarkCost(b, fixture.CPU(b)) })
-	b.Run("cuda", func(b *testing.B) { benchmarkCost(b, fixture.GPU(b)) })
+func loadWithInputs(b *testing.B, device *torchbind.Device, model bench.Model) (*torchbind.Model, []any) {
+	loaded := load(b, device, model.Path)
+	forward, err := loaded.Info().Method("forward")
+	require.NoError(b, err)
+	args, err := inputspec.Arguments(model.Inputs, forward, 0)
+	require.NoError(b, err)
+	return loaded, args
 }
 
-func benchmarkCost(b *testing.B, device *torchbind.Device) {
-	models := fixture.Benchmarks(b)
+func plainCall(b *testing.B, model *torchbind.Model, args []any) func() {
+	return func() {
+		if _, err := model.Call(b.Context(), args...); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+// BenchmarkStageOnTheCPU gives what a stage adds to a plain call of each benchmark model.
+func BenchmarkStageOnTheCPU(b *testing.B) {
+	device := fixture.CPU(b)
+	for _, model := range fixture.Benchmarks(b) {
+		b.Run(model.Name, func(b *testing.B) {
+			loaded, args := loadWithInputs(b, device, model)
+			call := plainCall(b, loaded, args)
+			base, extra := added(b, call, inStage(b, device, call))
+			b.ReportMetric(base, "call-µs")
+			b.ReportMetric(100*extra[0]/base, "stage-%")
+		})
+	}
+}
+
+// BenchmarkCost gives, for each benchmark model on the GPU, what a stage adds to a plain and to a managed call, and what
+// a trace with sites, drained after each call, adds as a share of what torch.profiler adds.
+func BenchmarkCost(b *testing.B) {
+	device, models := fixture.GPU(b), fixture.Benchmarks(b)
 	peer := profilerAdds(b, device, models)
 	for _, model := range models {
-		loaded := load(b, device, model.Path)
-		forward, err := loaded.Info().Method("forward")
-		require.NoError(b, err)
-		args, err := inputspec.Arguments(model.Inputs, forward, 0)
-		require.NoError(b, err)
+		loaded, args := loadWithInputs(b, device, model)
 		b.Run(model.Name+"/plain", func(b *testing.B) {
-			call := func() {
-				if _, err := loaded.Call(b.Context(), args...); err != nil {
-					b.Fatal(err)
-				}
-			}
+			call := plainCall(b, loaded, args)
 			base, extra := added(b, call, inStage(b, device, call), func() (func(), func() error) {
 				trace, err := device.StartTrace(torchbind.TraceOptions{Sites: true})
 				require.NoError(b, err)
