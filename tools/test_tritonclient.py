@@ -26,7 +26,8 @@ INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 PAIR_CONFIG = """
 max_batch_size: 8
 input [{ name: "INPUT__0" data_type: TYPE_FP32 dims: [2] }, { name: "INPUT__1" data_type: TYPE_FP32 dims: [2] }]
-output [{ name: "OUTPUT__0" data_type: TYPE_FP32 dims: [2] }, { name: "OUTPUT__1" data_type: TYPE_FP32 dims: [2] }]
+output { name: "OUTPUT__0" data_type: TYPE_FP32 dims: [2] label_filename: "labels.txt" }
+output [{ name: "OUTPUT__1" data_type: TYPE_FP32 dims: [2] }]
 dynamic_batching {}
 """
 
@@ -165,6 +166,14 @@ def test_names_and_chosen_outputs(client):
     result = client.infer("pair", list(client.inputs({"INPUT__0": a, "INPUT__1": b})), request_id="r1")
     same([result.as_numpy("OUTPUT__0"), result.as_numpy("OUTPUT__1")], [a + b, a - b])
     assert (result.get_response().id if client.grpc else result.get_response()["id"]) == "r1"
+
+
+def test_classes(client, server):
+    (server.folder / "pair/labels.txt").write_text("left\nright\n")
+    inputs = client.inputs({"INPUT__0": floats([1, 5], [4, 0]), "INPUT__1": floats([1, 2], [0.5, 1])})
+    wanted = client.module.InferRequestedOutput("OUTPUT__0", class_count=1, **client.encoding())
+    classes = client.infer("pair", list(inputs), outputs=[wanted]).as_numpy("OUTPUT__0")
+    assert classes.astype(str).tolist() == [["7.000000:1:right"], ["4.500000:0:left"]]
 
 
 @pytest.mark.parametrize("algorithm", ["gzip", "deflate"])

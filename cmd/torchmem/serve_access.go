@@ -3,15 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/torchmem/torchmem/internal/server"
+	"github.com/torchmem/torchmem/internal/textfile"
 )
 
 const (
@@ -68,17 +66,9 @@ func (f accessFlags) token() (string, error) {
 
 // readSecret gives a small file's text. It is not nil even if the file is empty.
 func readSecret(flag, path string) ([]byte, error) {
-	file, err := os.Open(path)
+	text, err := textfile.Read(path, maxSecretFile)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxSecretFile+1))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	if len(text) > maxSecretFile {
-		return nil, fmt.Errorf("%s: %s is larger than 1 MiB", flag, path)
 	}
 	return text, nil
 }

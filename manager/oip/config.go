@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/torchmem/torchmem/internal/textfile"
 	"github.com/torchmem/torchmem/manager/oip/pb"
 )
 
@@ -40,22 +37,14 @@ func withDefaults(c *pb.ModelConfig) *pb.ModelConfig {
 }
 
 func readConfig(path string) (*pb.ModelConfig, error) {
-	file, err := os.Open(path)
+	text, err := textfile.Read(path, maxConfigBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	return parseConfig(file)
+	return parseConfig(text)
 }
 
-func parseConfig(source io.Reader) (*pb.ModelConfig, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxConfigBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxConfigBytes {
-		return nil, fmt.Errorf("it is past the limit of %d bytes", maxConfigBytes)
-	}
+func parseConfig(text []byte) (*pb.ModelConfig, error) {
 	c := &pb.ModelConfig{}
 	if err := prototext.Unmarshal(text, c); err != nil {
 		return nil, err
@@ -172,7 +161,7 @@ func reshape(shape, from, to []int64) []int64 {
 // honoured lists the settings that take effect. One that ends in a dot does so in part.
 var honoured = strings.Fields(`name platform backend version_policy max_batch_size default_model_filename
 	input. input.name input.data_type input.dims input.reshape input.optional input.format
-	output. output.name output.data_type output.dims output.reshape
+	output. output.name output.data_type output.dims output.reshape output.label_filename
 	dynamic_batching. dynamic_batching.preferred_batch_size dynamic_batching.max_queue_delay_microseconds
 	dynamic_batching.default_queue_policy. dynamic_batching.default_queue_policy.max_queue_size`)
 

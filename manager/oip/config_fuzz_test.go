@@ -1,7 +1,6 @@
 package oip
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,7 +16,7 @@ func FuzzConfigurationAndInput(f *testing.F) {
 	f.Add("", "Optional[List[int]]", "INT16", []byte{1}, []byte{1, 2})
 	f.Add("", "List[Tensor]", "BOOL", []byte{2, 0}, []byte{})
 	f.Fuzz(func(t *testing.T, text, annotation, datatype string, dims, data []byte) {
-		config, err := parseConfig(strings.NewReader(text))
+		config, err := parseConfig([]byte(text))
 		if err != nil {
 			return
 		}

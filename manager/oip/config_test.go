@@ -40,7 +40,7 @@ func TestSettingsThatAreNotHonouredAreLoggedOnce(t *testing.T) {
 	config := configured(t, "echo", `max_batch_size: 4
 		instance_group [{count: 2 kind: KIND_GPU gpus: [0]}]
 		parameters: {key: "INFERENCE_MODE" value: {string_value: "true"}}
-		output {name: "y" data_type: TYPE_FP32 dims: 1 label_filename: "labels.txt"}
+		output {name: "y" data_type: TYPE_FP32 dims: 1 label_filename: "labels.txt" is_shape_tensor: true}
 		dynamic_batching {preserve_ordering: true default_queue_policy {max_queue_size: 9}}
 		optimization {cuda {graphs: true}}`)
 	s := start(t, config)
@@ -50,7 +50,7 @@ func TestSettingsThatAreNotHonouredAreLoggedOnce(t *testing.T) {
 	require.NoError(t, s.Load(t.Context(), "m"))
 	assert.Equal(t, 1, strings.Count(s.Log.String(), "\n"))
 	assert.Contains(t, s.Log.String(),
-		`"dynamic_batching.preserve_ordering, instance_group, optimization, output.label_filename, parameters.INFERENCE_MODE"`)
+		`"dynamic_batching.preserve_ordering, instance_group, optimization, output.is_shape_tensor, parameters.INFERENCE_MODE"`)
 }
 
 func TestABadConfigurationShowsItsReason(t *testing.T) {

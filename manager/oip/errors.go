@@ -92,9 +92,12 @@ func unavailable(name string, cause error) error {
 	return fmt.Errorf("%w: %q: %w", ErrUnavailable, name, cause)
 }
 
+// Classification is the parameter of an output that gives [Request.Classes].
+const Classification = "classification"
+
 // CheckParameter refuses a parameter of an input or an output that would change the answer if it were ignored.
 func CheckParameter(name string) error {
-	if name == "shared_memory_region" || name == "classification" {
+	if name == "shared_memory_region" {
 		return fmt.Errorf("%w: the parameter %q; send and ask for whole tensors", ErrUnsupported, name)
 	}
 	return nil

@@ -21,6 +21,8 @@ type Request struct {
 	Model, Version string
 	Inputs         []Tensor
 	Outputs        []string // those wanted, in order; all if there are none
+	// Classes names outputs that are wanted as so many of their highest elements, by Triton's classification extension.
+	Classes map[string]int
 }
 
 // A Response has the outputs of the version that answered.
@@ -36,6 +38,10 @@ func (s *Service) Infer(ctx context.Context, request Request) (response Response
 		if err != nil {
 			return err
 		}
+		labels, err := s.labelsFor(request, with.config)
+		if err != nil {
+			return err
+		}
 		var outputs []Tensor
 		if with.batcher != nil && c.joinable {
 			outputs, err = with.batcher.submit(ctx, c)
@@ -47,6 +53,11 @@ func (s *Service) Infer(ctx context.Context, request Request) (response Response
 		}
 		response.Version = v.String()
 		response.Outputs, err = pick(outputs, request.Outputs)
+		for i, t := range response.Outputs {
+			if count := request.Classes[t.Name]; count > 0 && err == nil {
+				response.Outputs[i], err = classify(t, count, labels[t.Name], c.rows > 0)
+			}
+		}
 		return err
 	})
 	return response, err

@@ -125,7 +125,7 @@ func (s *Service) Ready() error {
 func (s *Service) ServerMetadata() *pb.ServerMetadataResponse {
 	return &pb.ServerMetadataResponse{
 		Name: "torchmem", Version: s.options.Version,
-		Extensions: []string{"binary_tensor_data", "model_configuration", "model_repository"},
+		Extensions: []string{"binary_tensor_data", "classification", "model_configuration", "model_repository"},
 	}
 }
 

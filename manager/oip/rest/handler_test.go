@@ -106,7 +106,7 @@ func TestHealthMetadataAndRepository(t *testing.T) {
 		"GET /v2/health/ready":              `{"ready": true}`,
 		"GET /v2/models/m/versions/3/ready": `{"name": "m", "ready": true}`,
 		"GET /v2": `{"name": "torchmem", "version": "1.2",
-			"extensions": ["binary_tensor_data", "model_configuration", "model_repository"]}`,
+			"extensions": ["binary_tensor_data", "classification", "model_configuration", "model_repository"]}`,
 		"GET /v2/models/m": `{"name": "m", "versions": ["3"], "platform": "pytorch_libtorch",
 			"inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 2]}], "outputs": [{"name": "y", "datatype": "FP32", "shape": [-1, 2]}]}`,
 	} {
@@ -214,7 +214,7 @@ func TestRefusals(t *testing.T) {
 		"has no shape":      `{"inputs": [{"name": "x", "datatype": "FP32", "data": [1]}]}`,
 		"needs either":      `{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1]}]}`,
 		"shared_memory_reg": `{"inputs": [{"name": "x", "parameters": {"shared_memory_region": "r"}}]}`,
-		"classification":    `{"outputs": [{"name": "y", "parameters": {"classification": 3}}]}`,
+		"a whole number":    strings.TrimSuffix(small, "}") + `, "outputs": [{"name": "OUTPUT__0", "parameters": {"classification": "3"}}]}`,
 	} {
 		s.do(echo, body).refuses(t, 400, cause)
 	}

@@ -119,11 +119,15 @@ func decode(text, binary []byte, lease *oip.Lease) (e envelope, request oip.Requ
 	if len(binary) > 0 {
 		return e, request, invalid("%d bytes after the JSON belong to no input", len(binary))
 	}
+	request.Classes = map[string]int{}
 	for _, out := range e.Outputs {
 		if err := out.Parameters.check(); err != nil {
 			return e, request, err
 		}
 		request.Outputs = append(request.Outputs, out.Name)
+		if count, ok := out.Parameters[oip.Classification]; ok {
+			request.Classes[out.Name], _ = strconv.Atoi(string(count)) // the service refuses the 0 of a failure
+		}
 	}
 	return e, request, nil
 }

@@ -78,11 +78,15 @@ func decode(r *pb.ModelInferRequest) (request oip.Request, err error) {
 			return request, err
 		}
 	}
+	request.Classes = map[string]int{}
 	for _, out := range r.Outputs {
 		if err := checkParameters(out.Parameters); err != nil {
 			return request, err
 		}
 		request.Outputs = append(request.Outputs, out.Name)
+		if count, ok := out.Parameters[oip.Classification]; ok {
+			request.Classes[out.Name] = int(count.GetInt64Param())
+		}
 	}
 	return request, nil
 }
