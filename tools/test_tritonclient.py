@@ -145,6 +145,11 @@ def test_numbers_come_back_exactly(client, datatype):
     assert client.call("echo", {"INPUT__0": x[:0]})[0].shape == (0, 1, 2)
 
 
+def test_a_large_response(client):
+    x = np.arange(100_000, dtype=np.int32)
+    same(client.call("echo", {"x": x})[0], x)
+
+
 def test_bfloat16(client):
     if not (client.grpc or client.binary):
         pytest.skip("tritonclient sends BF16 only as binary")

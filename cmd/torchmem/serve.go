@@ -52,9 +52,9 @@ Port 0 takes a free port. The log, on standard error, gives the addresses.`,
 	set.DurationVar(&flags.idleTimeout, "idle-timeout", 0, "evict a model that has not been called for so long (default: never)")
 	set.DurationVar(&flags.ReleaseAfter, "release-after", 0, "give back the CUDA context too, after so long with no calls (default: never)")
 	set.DurationVar(&flags.DrainTimeout, "drain-timeout", 20*time.Second, "how long calls may take to end after SIGTERM")
-	set.DurationVar(&flags.Limits.TransferTimeout, "transfer-timeout", 30*time.Second, "how long a client may take to send a request")
+	set.DurationVar(&flags.Limits.TransferTimeout, "transfer-timeout", 30*time.Second, "how long a client may take to send a request, or to take a response")
 	set.Var(&flags.maxRequest, "max-request", "the largest request (default: 64MiB)")
-	set.Var(&flags.maxInFlight, "max-in-flight", "the most that all requests may hold at once (default: 8 times --max-request)")
+	set.Var(&flags.maxInFlight, "max-in-flight", "the most that all requests and responses may hold at once (default: 8 times --max-request)")
 	set.Var(&flags.maxConnections, "max-connections", "connections to each port")
 	return cmd
 }

@@ -24,7 +24,8 @@ var (
 	ErrStateLost = errors.New("model state was lost")
 	// ErrRequestTooLarge means that a request is past [Limits.MaxRequestBytes], or another limit on its size.
 	ErrRequestTooLarge = errors.New("request is too large")
-	// ErrBusy means that [Limits.MaxInFlightBytes] leaves no room for a request now. It did not run.
+	// ErrBusy means that [Limits.MaxInFlightBytes] leaves no room for a request or its response now. No state
+	// was written.
 	ErrBusy = errors.New("too many request bytes are in flight")
 	// ErrSlow means that a request did not arrive within [Limits.TransferTimeout].
 	ErrSlow = errors.New("request arrived too slowly")

@@ -29,6 +29,8 @@ type Request struct {
 type Response struct {
 	Version string
 	Outputs []Tensor
+
+	wroteState bool
 }
 
 // Infer calls a model. It never changes the inputs' data, and has finished with it if it succeeds.
@@ -36,6 +38,11 @@ func (s *Service) Infer(ctx context.Context, request Request) (response Response
 	err = s.use(ctx, request.Model, request.Version, func(v *version, with *served) error {
 		c, err := with.signature.accept(request)
 		if err != nil {
+			return err
+		}
+		lists := s.Lease()
+		defer lists.Release(false)
+		if err := lists.Grow(with.signature.listBytes(c)); err != nil {
 			return err
 		}
 		labels, err := s.labelsFor(request, with.config)
@@ -51,7 +58,7 @@ func (s *Service) Infer(ctx context.Context, request Request) (response Response
 		if err != nil {
 			return err
 		}
-		response.Version = v.String()
+		response.Version, response.wroteState = v.String(), with.stateful
 		response.Outputs, err = pick(outputs, request.Outputs)
 		for i, t := range response.Outputs {
 			if count := request.Classes[t.Name]; count > 0 && err == nil {

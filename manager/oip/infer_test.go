@@ -104,8 +104,10 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		status, _ := oip.Status(err)
 		assert.Equal(t, 400, status, cause)
 	}
-	_, err := infer(t, s, "detector", fp32("images", nil, 1<<40, 0))
-	assert.ErrorIs(t, err, oip.ErrRequestTooLarge)
+	for _, count := range []int64{1 << 40, 1 << 20} { // a million tensors take more than all the room in flight
+		_, err := infer(t, s, "detector", fp32("images", nil, count, 0))
+		assert.ErrorIs(t, err, oip.ErrRequestTooLarge)
+	}
 }
 
 func TestConfigurationNamesAndReshapes(t *testing.T) {

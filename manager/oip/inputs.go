@@ -121,6 +121,26 @@ func (s *signature) arguments(c call) ([]any, error) {
 	return args, nil
 }
 
+// About what one item of a list takes, in Go and in libtorch together.
+const (
+	scalarItemBytes = 64
+	tensorItemBytes = 1 << 10
+)
+
+// listBytes estimates the memory of a call's lists. A short request can make a long list of tensors with no elements.
+func (s *signature) listBytes(c call) (bytes int) {
+	for _, in := range c.inputs {
+		switch p := s.parameters[in.parameter]; {
+		case !p.list:
+		case p.element != "Tensor":
+			bytes += scalarItemBytes * int(min(elements(in.Shape), maxItems))
+		case len(in.Shape) > 0:
+			bytes += tensorItemBytes * int(min(in.Shape[0], maxItems))
+		}
+	}
+	return bytes
+}
+
 // value converts an input to the parameter's type. A list of tensors takes the slices along the first dimension.
 func (p parameter) value(t Tensor) (any, error) {
 	count := elements(t.Shape)

@@ -19,11 +19,11 @@ const MaxEnvelopeBytes = 256 << 10
 type Limits struct {
 	// MaxRequestBytes limits one request, before and after decompression. The default is 64 MiB.
 	MaxRequestBytes int
-	// MaxInFlightBytes limits the requests that are being read or answered, with their decoded tensors. The default
-	// is 8 times MaxRequestBytes, or 32 MiB if that is more. The least is 4 times.
+	// MaxInFlightBytes limits the requests that are being read or answered, with their decoded tensors or their
+	// responses. The default is 8 times MaxRequestBytes, or 32 MiB if that is more. The least is 4 times.
 	MaxInFlightBytes int
-	// TransferTimeout is the time that a client has to send a request, and over REST to take the response. The
-	// default is 30 s.
+	// TransferTimeout is the time that a client has to send a request, and to take the response. The default is
+	// 30 s.
 	TransferTimeout time.Duration
 	// MaxQueue is how many requests may wait for one model's batches, and how many for models that are being
 	// registered or rewritten. The default is 1,024.
@@ -45,11 +45,15 @@ func (l Limits) withDefaults() (Limits, error) {
 // Limits gives the limits in force.
 func (s *Service) Limits() Limits { return s.options.Limits }
 
-// A Lease is one request's share of [Limits.MaxInFlightBytes]. It is for transports, and for one goroutine.
+// A Lease is one request's share of [Limits.MaxInFlightBytes]. It is for transports, and for one goroutine, but
+// Keep may come late from another.
 type Lease struct {
 	service *Service
 	bytes   int
 	pooled  []*[]byte
+
+	ending   sync.Mutex // held by Keep and Release
+	released bool
 }
 
 // Lease starts an empty lease. Release it when the request has been answered.
@@ -87,6 +91,23 @@ func (l *Lease) Envelope(bytes int) error {
 		return fmt.Errorf("%w: apart from tensors' elements, it is past the limit of %d bytes", ErrRequestTooLarge, MaxEnvelopeBytes)
 	}
 	return l.Grow(envelopeGrowth * bytes)
+}
+
+// Keep grows the lease to the size of a response, which is held until the client has taken it. If there is no room the
+// response must be dropped, unless it is small or its call wrote state. One of any size is counted as at most half of the
+// whole, so that it can be sent when the server is quiet.
+func (l *Lease) Keep(response Response, bytes int) error {
+	const small = 64 << 10
+	l.ending.Lock()
+	defer l.ending.Unlock()
+	more := min(bytes, l.service.Limits().MaxInFlightBytes/2) - l.bytes
+	if more <= small || l.released {
+		return nil
+	}
+	if err := l.Grow(more); err != nil && !response.wroteState {
+		return fmt.Errorf("the response was dropped: %w", err)
+	}
+	return nil
 }
 
 // Buffers of 4 KiB to 4 MiB are reused, in powers of two. At a thousand images a second, fresh ones would keep the
@@ -154,11 +175,13 @@ func (l *Lease) Read(source io.Reader, size int) ([]byte, error) {
 // Release gives the room back. Buffers are reused only if the request succeeded, because libtorch may still be reading
 // the inputs of a call that was abandoned.
 func (l *Lease) Release(succeeded bool) {
+	l.ending.Lock()
+	defer l.ending.Unlock()
 	l.service.inFlight.Add(-int64(l.bytes))
 	if succeeded {
 		for _, buffer := range l.pooled {
 			pools[bits.Len(uint(len(*buffer)-1))].Put(buffer)
 		}
 	}
-	l.bytes, l.pooled = 0, nil
+	l.bytes, l.pooled, l.released = 0, nil, true
 }

@@ -39,3 +39,17 @@ func TestAFloodOfOneSizeLeavesRoomForSmallerRequests(t *testing.T) {
 	_, err = oip.New(s.Engine, s.Dir, oip.Options{Limits: oip.Limits{MaxInFlightBytes: total}})
 	assert.ErrorIs(t, err, manager.ErrConfig)
 }
+
+func TestAResponseWithNoRoomIsDroppedUnlessItsCallWroteState(t *testing.T) {
+	const total = 4 << 20
+	plain, counter := newNet(t, 1, false), newNet(t, 2, true)
+	s := oiptest.Start(t, files{"plain.pt": plain.file, "counter.pt": counter.file},
+		oip.Options{Limits: oip.Limits{MaxRequestBytes: 1 << 20, MaxInFlightBytes: total}})
+	response, huge := plain.answers(t, s, "plain", ""), s.Lease()
+	require.NoError(t, huge.Keep(response, 100*total))
+	assert.ErrorIs(t, s.Lease().Keep(response, total/2), oip.ErrBusy)
+	assert.NoError(t, s.Lease().Keep(counter.answers(t, s, "counter", ""), total/2))
+	huge.Release(true)
+	require.NoError(t, huge.Keep(response, total), "too late to take room")
+	assert.NoError(t, s.Lease().Keep(response, total/2))
+}

@@ -90,19 +90,22 @@ func (x *exchange) target() (model, version string) {
 
 // send writes a whole response. A client that has left needs no error.
 func (x *exchange) send(status int, contentType string, parts ...[]byte) {
-	size := 0
-	for _, part := range parts {
-		size += len(part)
-	}
 	header := x.w.Header()
 	header.Set("Content-Type", contentType)
-	header.Set("Content-Length", strconv.Itoa(size))
+	header.Set("Content-Length", strconv.Itoa(sizeOf(parts)))
 	header.Set("X-Content-Type-Options", "nosniff")
 	_ = x.control.SetWriteDeadline(x.deadline())
 	x.w.WriteHeader(status)
 	for _, part := range parts {
 		_, _ = x.w.Write(part)
 	}
+}
+
+func sizeOf(parts [][]byte) (size int) {
+	for _, part := range parts {
+		size += len(part)
+	}
+	return size
 }
 
 const jsonType = "application/json"

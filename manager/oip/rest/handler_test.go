@@ -180,6 +180,7 @@ func TestBinaryTensorsAndCompression(t *testing.T) {
 		s.do("POST /v2/models/addsub/infer", head+tail, headerLength, strconv.Itoa(len(head))).refuses(t, 400, cause)
 	}
 	s.do(echo, small, headerLength, "9999").refuses(t, 400, headerLength)
+	s.do(echo, "1234", headerLength, "0").refuses(t, 400, "raw binary request")
 	s.do(echo, small, "Content-Encoding", "gzip").refuses(t, 400, "gzip")
 	s.do(echo, small, "Content-Encoding", "br").refuses(t, 400, "use gzip or deflate")
 }
@@ -276,4 +277,18 @@ func TestOnlyTheBodyHasADeadline(t *testing.T) {
 	slow := s.upload(100, "{")
 	assert.Equal(t, 200, s.do(echo, small).status)
 	slow().refuses(t, 408, "too slowly")
+}
+
+func TestAResponseNeedsRoomToo(t *testing.T) {
+	const limit, count = 1 << 20, 200_000
+	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit}})
+	head := fmt.Sprintf(`{"inputs": [{"name": "x", "datatype": "BOOL", "shape": [%d], "parameters": {"binary_data_size": %[1]d}}]}`, count)
+	call := func() reply {
+		return s.do(echo, head+strings.Repeat("\x00", count), headerLength, strconv.Itoa(len(head)))
+	}
+	others := s.Lease()
+	require.NoError(t, others.Grow(2*limit))
+	call().refuses(t, 429, "response was dropped") // each byte comes back as "false,"
+	others.Release(false)
+	assert.Equal(t, 200, call().status)
 }

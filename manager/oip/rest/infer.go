@@ -3,6 +3,7 @@ package rest
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -58,6 +59,8 @@ func (h handler) infer(x *exchange) error {
 	if text := x.Header.Get(headerLength); text != "" {
 		if size, err = strconv.Atoi(text); err != nil || size < 0 || size > len(body) {
 			return invalid("%s is %.32q, and the body has %d bytes", headerLength, text, len(body))
+		} else if size == 0 {
+			return fmt.Errorf("%w: a raw binary request; put the inputs' JSON before their data", oip.ErrUnsupported)
 		}
 	}
 	e, request, err := decode(body[:size], body[size:], x.lease)
@@ -70,6 +73,9 @@ func (h handler) infer(x *exchange) error {
 		return err
 	}
 	parts, err := encode(e, request.Model, response)
+	if err == nil {
+		err = x.lease.Keep(response, sizeOf(parts))
+	}
 	if err != nil {
 		return err
 	}

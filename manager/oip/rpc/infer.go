@@ -6,11 +6,15 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/torchmem/torchmem/manager/oip"
 	"github.com/torchmem/torchmem/manager/oip/pb"
 	"github.com/torchmem/torchmem/torchbind"
 )
+
+// leaseKey finds the request's lease in the context of a method.
+type leaseKey struct{}
 
 func (s server) infer(ctx context.Context, r *pb.ModelInferRequest) (*pb.ModelInferResponse, error) {
 	request, err := decode(r)
@@ -26,7 +30,7 @@ func (s server) infer(ctx context.Context, r *pb.ModelInferRequest) (*pb.ModelIn
 		response.Outputs = append(response.Outputs, &pb.InferTensor{Name: t.Name, Datatype: t.Datatype, Shape: t.Shape})
 		response.RawOutputContents = append(response.RawOutputContents, t.Data)
 	}
-	return response, nil
+	return response, ctx.Value(leaseKey{}).(*oip.Lease).Keep(result, proto.Size(response))
 }
 
 // stream answers requests one at a time, so a model with state sees them in order. A call that fails gets a message
@@ -47,14 +51,19 @@ func (s server) answerNext(stream grpc.ServerStream) error {
 	if err := s.receive(stream.Context(), request, lease, stream.RecvMsg, true); err != nil {
 		return err
 	}
-	response, err := s.infer(stream.Context(), request)
+	response, err := s.infer(context.WithValue(stream.Context(), leaseKey{}, lease), request)
 	if succeeded = err == nil; !succeeded {
 		response = &pb.ModelInferResponse{ModelName: request.ModelName, Id: request.Id}
 	}
 	response.Parameters = map[string]*pb.InferParameter{
 		"triton_final_response": {ParameterChoice: &pb.InferParameter_BoolParam{BoolParam: true}},
 	}
-	return stream.SendMsg(&pb.ModelStreamInferResponse{InferResponse: response, ErrorMessage: statusOf(err).Message()})
+	message := &pb.ModelStreamInferResponse{InferResponse: response, ErrorMessage: statusOf(err).Message()}
+	if sent, err := s.send(stream.Context(), message); sent || err != nil {
+		return err
+	}
+	lease.Release(succeeded) // since SendMsg waits, with no deadline, for the client to read earlier responses
+	return stream.SendMsg(message)
 }
 
 func decode(r *pb.ModelInferRequest) (request oip.Request, err error) {

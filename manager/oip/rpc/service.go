@@ -1,9 +1,9 @@
 // Package rpc serves an [oip.Service] over gRPC, as inference.GRPCInferenceService. docs/protocol.md lists the methods,
 // and package pb has their messages.
 //
-// It authenticates no one. The server's interceptors run as usual, with two differences, which come of reading each
-// request under [oip.Limits]. A request's raw_input_contents are reused once the interceptors have returned, and a
-// stream interceptor's RecvMsg is not called.
+// It authenticates no one. The server's interceptors run as usual, with differences that come of keeping to
+// [oip.Limits]. A request's raw_input_contents are reused once the interceptors have returned. A stream interceptor's
+// RecvMsg is not called, nor is its SendMsg for a response of over 128 KiB.
 //
 // Importing the package registers the gzip and deflate compressors with gRPC.
 package rpc
@@ -94,7 +94,7 @@ func unary[M any, Request interface {
 	hasFields := Request(new(M)).ProtoReflect().Descriptor().Fields().Len() > 0
 	return grpc.MethodDesc{
 		MethodName: name,
-		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (_ any, err error) {
+		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (response any, err error) {
 			request, lease := Request(new(M)), s.service.Lease()
 			var succeeded atomic.Bool // an interceptor may leave the call running on another goroutine
 			defer func() { lease.Release(succeeded.Load() && err == nil) }()
@@ -104,14 +104,22 @@ func unary[M any, Request interface {
 				}
 			}
 			call := func(ctx context.Context, request any) (any, error) {
-				response, err := answer(ctx, request.(Request))
+				response, err := answer(context.WithValue(ctx, leaseKey{}, lease), request.(Request))
 				succeeded.Store(err == nil)
 				return response, statusOf(err).Err()
 			}
 			if intercept == nil {
-				return call(ctx, request)
+				response, err = call(ctx, request)
+			} else {
+				response, err = intercept(ctx, request, info, call)
 			}
-			return intercept(ctx, request, info, call)
+			if err != nil {
+				return nil, err
+			}
+			if sent, err := s.send(ctx, response); sent || err != nil {
+				return &grpc.PreparedMsg{}, err // which has no bytes
+			}
+			return response, nil
 		},
 	}
 }
