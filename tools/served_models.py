@@ -87,6 +87,9 @@ def main() -> None:
     for model in Echo(), First(), Named(), AddSub(), Dicts(), Words(), Scalars(), Detector(), Lookup(), Total():
         path = TESTDATA / f"{type(model).__name__.lower()}.pt"
         path.write_bytes(archive.serialize(torch.jit.script(model)))
+    # The file lists these examples in this order, which is not that of the parameters.
+    mixed = torch.jit.trace(AddSub(), example_kwarg_inputs={"b": torch.ones(1), "a": torch.ones(1, dtype=torch.int64)})
+    (TESTDATA / "mixed.pt").write_bytes(archive.serialize(mixed))
 
 
 if __name__ == "__main__":

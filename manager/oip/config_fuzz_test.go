@@ -21,7 +21,7 @@ func FuzzConfigurationAndInput(f *testing.F) {
 			return
 		}
 		ignoredSettings(config.ProtoReflect(), "")
-		s, err := newSignature(torchbind.Method{Parameters: []torchbind.Parameter{{Name: "x", Type: annotation}}, Result: annotation}, config)
+		s, err := newSignature(torchbind.Method{Parameters: []torchbind.Parameter{{Name: "x", Type: annotation}}, Result: annotation}, config, "")
 		if err != nil {
 			return
 		}

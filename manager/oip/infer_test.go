@@ -166,3 +166,15 @@ func TestMetadataComesFromTheSchema(t *testing.T) {
 	}
 	assert.Equal(t, []string{"x:", "bias:", "shift:INT64", "scale:FP64", "negate:BOOL", "tag:BYTES", "OUTPUT__0:", "OUTPUT__1:BYTES"}, tensors)
 }
+
+func TestMetadataGivesTheDatatypeThatAModelWasTracedWith(t *testing.T) {
+	s := start(t, oiptest.Flat(t, "mixed"))
+	for _, name := range []string{"mlp", "bert"} {
+		require.NoError(t, os.Symlink(fixture.Get(t, name).Path, s.Dir+"/"+name+".pt"))
+	}
+	for name, want := range map[string]string{"mlp": "FP32", "bert": "INT64", "mixed": ""} {
+		metadata, err := s.ModelMetadata(t.Context(), name, "")
+		require.NoError(t, err)
+		assert.Equal(t, want, metadata.Inputs[0].Datatype, name)
+	}
+}

@@ -67,8 +67,9 @@ type file struct {
 	path   string
 	stamp  stamp
 	// sum identifies the content. It is zero if the file is bad, or was not read because its version is not served.
-	sum [sha256.Size]byte
-	err error
+	sum    [sha256.Size]byte
+	traced string // the datatype of the inputs that it was traced with, or empty
+	err    error
 }
 
 // inspect reads a file's directory and code, without libtorch. The directory has a CRC for each record, so it tells
@@ -92,6 +93,7 @@ func (f file) inspect() file {
 		fmt.Fprintln(hash, record.Name, record.CRC32, record.CompressedSize64)
 	}
 	hash.Sum(f.sum[:0])
+	f.traced = tracedDatatype(directory)
 	return f
 }
 

@@ -10,7 +10,8 @@ import (
 )
 
 // ModelMetadata gives a model's versions, inputs and outputs. Where config.pbtxt declares none they come from the
-// schema of forward, which does not know a tensor's datatype or shape: those are then "" and [-1].
+// schema of forward, which does not know a tensor's datatype or shape: those are then "" and [-1], but for the
+// datatype of a traced model's inputs.
 func (s *Service) ModelMetadata(ctx context.Context, name, number string) (*pb.ModelMetadataResponse, error) {
 	metadata := &pb.ModelMetadataResponse{Name: name, Platform: platform}
 	describe := func(list []port) (tensors []*pb.TensorMetadata) {

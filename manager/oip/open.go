@@ -133,7 +133,7 @@ func (s *Service) bind(v *version, f file, config *pb.ModelConfig) (*served, err
 	if err != nil {
 		return nil, err
 	}
-	signature, err := newSignature(forward, config)
+	signature, err := newSignature(forward, config, f.traced)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package oip
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -71,7 +72,8 @@ type signature struct {
 
 type binding struct{ port, parameter int }
 
-func newSignature(forward torchbind.Method, config *pb.ModelConfig) (*signature, error) {
+// newSignature describes a tensor that config does not as having the traced datatype. Requests need not keep to that.
+func newSignature(forward torchbind.Method, config *pb.ModelConfig, traced string) (*signature, error) {
 	s := &signature{
 		forward: forward, maxBatch: int64(config.MaxBatchSize),
 		inputs: ports(config, config.Input), outputs: ports(config, config.Output), declaresOutputs: len(config.Output) > 0,
@@ -92,7 +94,9 @@ func newSignature(forward torchbind.Method, config *pb.ModelConfig) (*signature,
 	for _, p := range s.parameters {
 		if p.element != "" {
 			p.optional = p.optional || p.HasDefault
-			s.inputs = append(s.inputs, p.port(p.Name, s.maxBatch > 0))
+			input := p.port(p.Name, s.maxBatch > 0)
+			input.datatype = cmp.Or(input.datatype, traced)
+			s.inputs = append(s.inputs, input)
 		}
 	}
 	return s, nil
