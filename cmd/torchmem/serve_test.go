@@ -288,3 +288,7 @@ func TestServeKeepsStateAndStreamsWhenIdle(t *testing.T) {
 	require.NoError(t, stream.CloseSend())
 	s.Worker(2)
 }
+
+func TestServeSaysWhatAFolderWithNoModelsLacks(t *testing.T) {
+	servetest.Start(t, os.Args[0], t.TempDir()).Await(1, "NAME/VERSION/model.pt")
+}

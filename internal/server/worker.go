@@ -109,6 +109,9 @@ func (w *worker) start(ctx context.Context, backend Backend) error {
 	if w.front, err = newFront(w.service, w.routes(), state.Access, web, rpc, w.Logger); err != nil {
 		return err
 	}
+	if len(w.service.Index(false)) == 0 {
+		w.Logger.Warn("the folder has no models yet; it needs NAME.pt or NAME/VERSION/model.pt", "folder", w.Models)
+	}
 	w.parent.Serving()
 	if err := w.front.open(); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -135,4 +136,13 @@ func TestAModelWithStateIsNotBatched(t *testing.T) {
 	s := start(t, files{"m/1/model.pt": n.file, "m/config.pbtxt": []byte(patient + "}")})
 	assert.Equal(t, 1, n.count(t, s, "m"))
 	assert.Contains(t, s.Log.String(), "not honoured for a model with state")
+}
+
+// A detector gives a list with an item for each image. If each had as many rows as the batch, they would be split wrongly.
+func TestListsOfTensorsAreNotBatched(t *testing.T) {
+	s := start(t, configured(t, "detector", "max_batch_size: 2 dynamic_batching {max_queue_delay_microseconds: 3600000000}"))
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	_, err := s.Infer(ctx, oip.Request{Model: "m", Inputs: []oip.Tensor{fp32("images", []float32{1, 2}, 1, 2)}})
+	require.NoError(t, err)
 }

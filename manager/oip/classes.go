@@ -34,7 +34,7 @@ func (s *Service) labelsFor(request Request, config *pb.ModelConfig) (map[string
 		if err != nil {
 			return nil, fmt.Errorf("the labels of output %q: %w", output.Name, err)
 		}
-		labels[output.Name] = strings.Split(strings.ReplaceAll(string(text), "\r\n", "\n"), "\n")
+		labels[output.Name] = strings.Split(string(text), "\n")
 	}
 	return labels, nil
 }

@@ -23,6 +23,7 @@ func TestConfigurationsReadAsPeopleSaveThem(t *testing.T) {
 	require.Equal(t, []int64{3, -1}, want.Input[0].Dims)
 	for name, text := range map[string]string{
 		"crlf":     strings.ReplaceAll(clean, "\n", "\r\n"),
+		"cr":       strings.ReplaceAll("# a model\n"+clean, "\n", "\r"),
 		"bom":      "\uFEFF" + clean,
 		"comments": "# caf\xe9\r\n" + strings.ReplaceAll(clean, "\n", " # ünï\n") + "# end",
 		"utf16":    utf16,
@@ -66,6 +67,7 @@ func TestABadConfigurationShowsItsReason(t *testing.T) {
 		"preferred_batch_size 8":        "max_batch_size: 4 dynamic_batching {preferred_batch_size: 8}",
 		"past the limit":                strings.Repeat(" ", 1<<20+1),
 		"no input for b":                `input {name: "a" data_type: TYPE_FP32}`,
+		"does not supply":               `input {name: "a" data_type: TYPE_FP32} sequence_batching {control_input {name: "START__1"}}`,
 		"cannot be passed as a: Tensor": `input [{name: "a" data_type: TYPE_STRING}, {name: "b" data_type: TYPE_FP32}]`,
 	} {
 		configured(t, "addsub", text).Write(t, s.Dir)
@@ -77,4 +79,13 @@ func TestABadConfigurationShowsItsReason(t *testing.T) {
 		assert.Len(t, s.Index(true), 1)
 	}
 	mustInfer(t, s, "echo", fp32("x", []float32{1}))
+}
+
+func TestALoadThatMeetsABadConfigurationLeavesTheModelAlone(t *testing.T) {
+	s := start(t, configured(t, "echo", ""))
+	mustInfer(t, s, "m", fp32("x", []float32{1}))
+	files{"m/config.pbtxt": []byte("max_batchsize: 4")}.Write(t, s.Dir)
+	require.ErrorContains(t, s.Load(t.Context(), "m"), "still served")
+	mustInfer(t, s, "m", fp32("x", []float32{1}))
+	assert.EqualValues(t, 1, s.Engine.Registers.Load())
 }

@@ -105,7 +105,7 @@ func (s *Service) use(ctx context.Context, name, number string, work func(*versi
 		s.mu.Lock()
 		halfWritten := v.file.err != nil && v.file.stamp.fresh()
 		var closing *task
-		if with != nil && v.served == with {
+		if with != nil && v.served == with && !errors.Is(err, ErrUnavailable) {
 			v.reopen = true
 			if errors.Is(err, torchbind.ErrCorrupt) && !v.held {
 				closing = s.start(v, &v.closing, func(v *version) error { return s.condemn(v, with, err) })

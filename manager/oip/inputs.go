@@ -42,7 +42,7 @@ func (s *signature) accept(request Request) (call, error) {
 			}
 			c.rows = t.Shape[0]
 		}
-		c.inputs[i], given[t.Name], taken[in.parameter], c.joinable = in, true, true, c.joinable && !p.scalar()
+		c.inputs[i], given[t.Name], taken[in.parameter], c.joinable = in, true, true, c.joinable && p.joinable()
 	}
 	for _, p := range s.inputs {
 		if s.declared != nil && !p.optional && !given[p.name] {

@@ -41,6 +41,9 @@ func parseKind(annotation string) (k kind) {
 
 func (k kind) scalar() bool { return k.element != "" && k.element != "Tensor" && !k.list }
 
+// joinable is false for a list of tensors too, since such a model answers with a list, and not with more rows.
+func (k kind) joinable() bool { return !k.scalar() && (!k.list || k.element != "Tensor") }
+
 func (k kind) port(name string, batched bool) port {
 	p := port{name: name, datatype: elementDatatypes[k.element], shape: []int64{-1}, optional: k.optional}
 	if k.scalar() {
@@ -89,7 +92,11 @@ func newSignature(forward torchbind.Method, config *pb.ModelConfig, traced strin
 		s.outputs, s.knowsOutputs = schemaOutputs(forward.Result, s.maxBatch > 0)
 	}
 	if len(s.inputs) > 0 {
-		return s, s.declare()
+		err := s.declare()
+		if err != nil && (config.GetSequenceBatching() != nil || len(config.BatchInput) > 0) {
+			err = fmt.Errorf("%w; this server does not supply the inputs of sequence_batching or batch_input, so declare and send them", err)
+		}
+		return s, err
 	}
 	for _, p := range s.parameters {
 		if p.element != "" {

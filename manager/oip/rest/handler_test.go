@@ -292,3 +292,9 @@ func TestAResponseNeedsRoomToo(t *testing.T) {
 	others.Release(false)
 	assert.Equal(t, 200, call().status)
 }
+
+func TestNullStandsForAFieldThatIsLeftOut(t *testing.T) {
+	head := `{"id": null, "outputs": null, "parameters": null,
+		"inputs": [{"name": "x", "datatype": "UINT8", "shape": [1], "data": null, "parameters": {"binary_data_size": 1}}]}`
+	assert.Contains(t, start(t, oip.Options{}).do(echo, head+"\x07", headerLength, strconv.Itoa(len(head))).body, `"data":[7]`)
+}

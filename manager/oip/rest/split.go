@@ -30,7 +30,9 @@ func split(text []byte) (rest []byte, arrays [][]byte, err error) {
 			if colon >= len(text) || text[colon] != ':' {
 				continue
 			}
-			if start = skipSpace(text, colon+1); start >= len(text) || text[start] != '[' {
+			if start = skipSpace(text, colon+1); bytes.HasPrefix(text[start:], []byte("null")) {
+				continue
+			} else if start >= len(text) || text[start] != '[' {
 				return nil, nil, invalid(`an input's "data" must be an array`)
 			}
 			if i = endOfArray(text, start); i == len(text) {
