@@ -5,17 +5,22 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"net"
 	"reflect"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/torchmem/torchmem/manager/oip/pb"
 )
 
 // piece is how much of a response gRPC is given at a time. It takes the next when less than 64 KiB is left unsent.
 const piece = 128 << 10
+
+var pieces = mem.NewTieredBufferPool(piece)
 
 // send writes a large response itself, uncompressed. It leaves a small one to gRPC.
 //
@@ -36,10 +41,7 @@ func (s server) send(ctx context.Context, response any) (sent bool, err error) {
 	if !write.IsValid() || write.Type().NumIn() != 3 {
 		return false, nil
 	}
-	pool := mem.DefaultBufferPool()
-	buffer := pool.Get(size)
-	defer pool.Put(buffer)
-	data, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
+	parts, err := marshal(message)
 	if err != nil {
 		return false, statusOf(err).Err()
 	}
@@ -48,8 +50,10 @@ func (s server) send(ctx context.Context, response any) (sent bool, err error) {
 		_ = w.WriteStatus(statusOf(fmt.Errorf("the response was not taken within %v: %w", limit, context.DeadlineExceeded)))
 	}).Stop()
 	header := binary.BigEndian.AppendUint32([]byte{0}, uint32(size))
-	for part := range slices.Chunk(data, piece) {
-		copied := mem.BufferSlice{mem.Copy(part, pool)} // so that a piece which is never sent holds no more than itself
+	for left := size; left > 0; left -= piece {
+		buffer := pieces.Get(min(left, piece)) // a copy, so that a piece which is never sent holds no more than itself
+		_, _ = parts.Read(*buffer)
+		copied := mem.BufferSlice{mem.NewBuffer(buffer, pieces)}
 		failure := write.Call([]reflect.Value{reflect.ValueOf(header), reflect.ValueOf(copied), reflect.Zero(write.Type().In(2))})[0]
 		if copied.Free(); !failure.IsNil() {
 			return false, failure.Interface().(error)
@@ -57,4 +61,36 @@ func (s server) send(ctx context.Context, response any) (sent bool, err error) {
 		header = nil
 	}
 	return true, nil
+}
+
+// marshal gives a message's bytes in parts, of which the tensors share its memory.
+func marshal(message proto.Message) (net.Buffers, error) {
+	var number protowire.Number // of the field that is left out of head
+	var tail net.Buffers
+	head := message.ProtoReflect().New()
+	prefix := func(size int) []byte {
+		return protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(size))
+	}
+	switch m := message.(type) {
+	case *pb.ModelInferResponse:
+		number = rawOutputField
+		for _, raw := range m.RawOutputContents {
+			tail = append(tail, prefix(len(raw)), raw)
+		}
+	case *pb.ModelStreamInferResponse:
+		number = responseField
+		inner, err := marshal(m.InferResponse)
+		if err != nil {
+			return nil, err
+		}
+		tail = append(net.Buffers{prefix(proto.Size(m.InferResponse))}, inner...)
+	}
+	for field, value := range message.ProtoReflect().Range {
+		if field.Number() != number {
+			head.Set(field, value)
+		}
+	}
+	head.SetUnknown(message.ProtoReflect().GetUnknown())
+	data, err := proto.Marshal(head.Interface())
+	return append(net.Buffers{data}, tail...), err
 }

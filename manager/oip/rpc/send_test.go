@@ -3,6 +3,7 @@ package rpc_test
 import (
 	"bytes"
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -46,6 +47,7 @@ func TestUnreadResponsesKeepTheirRoom(t *testing.T) {
 	require.NoError(t, unary.RecvMsg(&first))
 	require.NoError(t, streamed.RecvMsg(&second))
 	assert.True(t, bytes.Equal(data, first.RawOutputContents[0]) && bytes.Equal(data, second.InferResponse.RawOutputContents[0]))
+	assert.Equal(t, []string{"900000", "900000", "OUTPUT__0"}, []string{first.Id, second.InferResponse.Id, first.Outputs[0].Name})
 	require.NoError(t, streamed.SendMsg(raw("echo", []byte{7})))
 	require.NoError(t, streamed.RecvMsg(&second))
 	assert.Equal(t, [][]byte{{7}}, second.InferResponse.RawOutputContents)
@@ -59,4 +61,12 @@ func TestAnUnreadResponseMeetsItsDeadline(t *testing.T) {
 	stream := s.unread(t.Context(), "ModelInfer", raw("echo", make([]byte, 900_000)))
 	require.Eventually(t, func() bool { return !s.Full(3 * limit) }, time.Minute, time.Millisecond)
 	assert.Error(t, stream.RecvMsg(&pb.ModelInferResponse{}))
+}
+
+func TestALargeResponseKeepsItsOutputsApart(t *testing.T) {
+	const count = 20_000
+	request := typed("words", "BYTES", count, &pb.InferTensorContents{BytesContents: slices.Repeat([][]byte{[]byte("ab")}, count)})
+	got := must[pb.ModelInferResponse](start(t, oip.Options{}), "ModelInfer", request).RawOutputContents
+	want := [][]byte{bytes.Repeat([]byte("\x03\x00\x00\x00ab!"), count), bytes.Repeat([]byte{2, 0, 0, 0, 0, 0, 0, 0}, count)}
+	assert.True(t, slices.EqualFunc(want, got, bytes.Equal))
 }

@@ -18,6 +18,9 @@ const (
 	fp32Field     = 6 // of InferTensorContents
 	fp64Field     = 7
 	bytesField    = 8
+
+	rawOutputField = 6 // of ModelInferResponse
+	responseField  = 2 // of ModelStreamInferResponse
 )
 
 // unmarshal takes room for a message before it parses it, since one byte on the wire can become dozens. An inference
