@@ -23,6 +23,7 @@ func TestConfigurationsReadAsPeopleSaveThem(t *testing.T) {
 	require.Equal(t, []int64{3, -1}, want.Input[0].Dims)
 	for name, text := range map[string]string{
 		"crlf":     strings.ReplaceAll(clean, "\n", "\r\n"),
+		"cr":       strings.ReplaceAll("# a model\n"+clean, "\n", "\r"),
 		"bom":      "\uFEFF" + clean,
 		"comments": "# caf\xe9\r\n" + strings.ReplaceAll(clean, "\n", " # ünï\n") + "# end",
 		"utf16":    utf16,
@@ -40,7 +41,7 @@ func TestSettingsThatAreNotHonouredAreLoggedOnce(t *testing.T) {
 	config := configured(t, "echo", `max_batch_size: 4
 		instance_group [{count: 2 kind: KIND_GPU gpus: [0]}]
 		parameters: {key: "INFERENCE_MODE" value: {string_value: "true"}}
-		output {name: "y" data_type: TYPE_FP32 dims: 1 label_filename: "labels.txt"}
+		output {name: "y" data_type: TYPE_FP32 dims: 1 label_filename: "labels.txt" is_shape_tensor: true}
 		dynamic_batching {preserve_ordering: true default_queue_policy {max_queue_size: 9}}
 		optimization {cuda {graphs: true}}`)
 	s := start(t, config)
@@ -50,7 +51,7 @@ func TestSettingsThatAreNotHonouredAreLoggedOnce(t *testing.T) {
 	require.NoError(t, s.Load(t.Context(), "m"))
 	assert.Equal(t, 1, strings.Count(s.Log.String(), "\n"))
 	assert.Contains(t, s.Log.String(),
-		`"dynamic_batching.preserve_ordering, instance_group, optimization, output.label_filename, parameters.INFERENCE_MODE"`)
+		`"dynamic_batching.preserve_ordering, instance_group, optimization, output.is_shape_tensor, parameters.INFERENCE_MODE"`)
 }
 
 func TestABadConfigurationShowsItsReason(t *testing.T) {
@@ -66,6 +67,7 @@ func TestABadConfigurationShowsItsReason(t *testing.T) {
 		"preferred_batch_size 8":        "max_batch_size: 4 dynamic_batching {preferred_batch_size: 8}",
 		"past the limit":                strings.Repeat(" ", 1<<20+1),
 		"no input for b":                `input {name: "a" data_type: TYPE_FP32}`,
+		"does not supply":               `input {name: "a" data_type: TYPE_FP32} sequence_batching {control_input {name: "START__1"}}`,
 		"cannot be passed as a: Tensor": `input [{name: "a" data_type: TYPE_STRING}, {name: "b" data_type: TYPE_FP32}]`,
 	} {
 		configured(t, "addsub", text).Write(t, s.Dir)
@@ -77,4 +79,13 @@ func TestABadConfigurationShowsItsReason(t *testing.T) {
 		assert.Len(t, s.Index(true), 1)
 	}
 	mustInfer(t, s, "echo", fp32("x", []float32{1}))
+}
+
+func TestALoadThatMeetsABadConfigurationLeavesTheModelAlone(t *testing.T) {
+	s := start(t, configured(t, "echo", ""))
+	mustInfer(t, s, "m", fp32("x", []float32{1}))
+	files{"m/config.pbtxt": []byte("max_batchsize: 4")}.Write(t, s.Dir)
+	require.ErrorContains(t, s.Load(t.Context(), "m"), "still served")
+	mustInfer(t, s, "m", fp32("x", []float32{1}))
+	assert.EqualValues(t, 1, s.Engine.Registers.Load())
 }

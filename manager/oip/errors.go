@@ -24,7 +24,8 @@ var (
 	ErrStateLost = errors.New("model state was lost")
 	// ErrRequestTooLarge means that a request is past [Limits.MaxRequestBytes], or another limit on its size.
 	ErrRequestTooLarge = errors.New("request is too large")
-	// ErrBusy means that [Limits.MaxInFlightBytes] leaves no room for a request now. It did not run.
+	// ErrBusy means that [Limits.MaxInFlightBytes] leaves no room for a request or its response now. No state
+	// was written.
 	ErrBusy = errors.New("too many request bytes are in flight")
 	// ErrSlow means that a request did not arrive within [Limits.TransferTimeout].
 	ErrSlow = errors.New("request arrived too slowly")
@@ -92,9 +93,12 @@ func unavailable(name string, cause error) error {
 	return fmt.Errorf("%w: %q: %w", ErrUnavailable, name, cause)
 }
 
+// Classification is the parameter of an output that gives [Request.Classes].
+const Classification = "classification"
+
 // CheckParameter refuses a parameter of an input or an output that would change the answer if it were ignored.
 func CheckParameter(name string) error {
-	if name == "shared_memory_region" || name == "classification" {
+	if name == "shared_memory_region" {
 		return fmt.Errorf("%w: the parameter %q; send and ask for whole tensors", ErrUnsupported, name)
 	}
 	return nil

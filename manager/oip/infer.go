@@ -21,18 +21,31 @@ type Request struct {
 	Model, Version string
 	Inputs         []Tensor
 	Outputs        []string // those wanted, in order; all if there are none
+	// Classes names outputs that are wanted as so many of their highest elements, by Triton's classification extension.
+	Classes map[string]int
 }
 
 // A Response has the outputs of the version that answered.
 type Response struct {
 	Version string
 	Outputs []Tensor
+
+	wroteState bool
 }
 
 // Infer calls a model. It never changes the inputs' data, and has finished with it if it succeeds.
 func (s *Service) Infer(ctx context.Context, request Request) (response Response, err error) {
 	err = s.use(ctx, request.Model, request.Version, func(v *version, with *served) error {
 		c, err := with.signature.accept(request)
+		if err != nil {
+			return err
+		}
+		lists := s.Lease()
+		defer lists.Release(false)
+		if err := lists.Grow(with.signature.listBytes(c)); err != nil {
+			return err
+		}
+		labels, err := s.labelsFor(request, with.config)
 		if err != nil {
 			return err
 		}
@@ -45,8 +58,13 @@ func (s *Service) Infer(ctx context.Context, request Request) (response Response
 		if err != nil {
 			return err
 		}
-		response.Version = v.String()
+		response.Version, response.wroteState = v.String(), with.stateful
 		response.Outputs, err = pick(outputs, request.Outputs)
+		for i, t := range response.Outputs {
+			if count := request.Classes[t.Name]; count > 0 && err == nil {
+				response.Outputs[i], err = classify(t, count, labels[t.Name], c.rows > 0)
+			}
+		}
 		return err
 	})
 	return response, err
@@ -87,7 +105,7 @@ func (s *Service) use(ctx context.Context, name, number string, work func(*versi
 		s.mu.Lock()
 		halfWritten := v.file.err != nil && v.file.stamp.fresh()
 		var closing *task
-		if with != nil && v.served == with {
+		if with != nil && v.served == with && !errors.Is(err, ErrUnavailable) {
 			v.reopen = true
 			if errors.Is(err, torchbind.ErrCorrupt) && !v.held {
 				closing = s.start(v, &v.closing, func(v *version) error { return s.condemn(v, with, err) })

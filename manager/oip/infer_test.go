@@ -104,8 +104,10 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		status, _ := oip.Status(err)
 		assert.Equal(t, 400, status, cause)
 	}
-	_, err := infer(t, s, "detector", fp32("images", nil, 1<<40, 0))
-	assert.ErrorIs(t, err, oip.ErrRequestTooLarge)
+	for _, count := range []int64{1 << 40, 1 << 20} { // a million tensors take more than all the room in flight
+		_, err := infer(t, s, "detector", fp32("images", nil, count, 0))
+		assert.ErrorIs(t, err, oip.ErrRequestTooLarge)
+	}
 }
 
 func TestConfigurationNamesAndReshapes(t *testing.T) {
@@ -163,4 +165,16 @@ func TestMetadataComesFromTheSchema(t *testing.T) {
 		tensors = append(tensors, tensor.Name+":"+tensor.Datatype)
 	}
 	assert.Equal(t, []string{"x:", "bias:", "shift:INT64", "scale:FP64", "negate:BOOL", "tag:BYTES", "OUTPUT__0:", "OUTPUT__1:BYTES"}, tensors)
+}
+
+func TestMetadataGivesTheDatatypeThatAModelWasTracedWith(t *testing.T) {
+	s := start(t, oiptest.Flat(t, "mixed"))
+	for _, name := range []string{"mlp", "bert"} {
+		require.NoError(t, os.Symlink(fixture.Get(t, name).Path, s.Dir+"/"+name+".pt"))
+	}
+	for name, want := range map[string]string{"mlp": "FP32", "bert": "INT64", "mixed": ""} {
+		metadata, err := s.ModelMetadata(t.Context(), name, "")
+		require.NoError(t, err)
+		assert.Equal(t, want, metadata.Inputs[0].Datatype, name)
+	}
 }

@@ -42,7 +42,7 @@ func (s *signature) accept(request Request) (call, error) {
 			}
 			c.rows = t.Shape[0]
 		}
-		c.inputs[i], given[t.Name], taken[in.parameter], c.joinable = in, true, true, c.joinable && !p.scalar()
+		c.inputs[i], given[t.Name], taken[in.parameter], c.joinable = in, true, true, c.joinable && p.joinable()
 	}
 	for _, p := range s.inputs {
 		if s.declared != nil && !p.optional && !given[p.name] {
@@ -119,6 +119,26 @@ func (s *signature) arguments(c call) ([]any, error) {
 		}
 	}
 	return args, nil
+}
+
+// About what one item of a list takes, in Go and in libtorch together.
+const (
+	scalarItemBytes = 64
+	tensorItemBytes = 1 << 10
+)
+
+// listBytes estimates the memory of a call's lists. A short request can make a long list of tensors with no elements.
+func (s *signature) listBytes(c call) (bytes int) {
+	for _, in := range c.inputs {
+		switch p := s.parameters[in.parameter]; {
+		case !p.list:
+		case p.element != "Tensor":
+			bytes += scalarItemBytes * int(min(elements(in.Shape), maxItems))
+		case len(in.Shape) > 0:
+			bytes += tensorItemBytes * int(min(in.Shape[0], maxItems))
+		}
+	}
+	return bytes
 }
 
 // value converts an input to the parameter's type. A list of tensors takes the slices along the first dimension.

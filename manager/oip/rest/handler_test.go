@@ -106,7 +106,7 @@ func TestHealthMetadataAndRepository(t *testing.T) {
 		"GET /v2/health/ready":              `{"ready": true}`,
 		"GET /v2/models/m/versions/3/ready": `{"name": "m", "ready": true}`,
 		"GET /v2": `{"name": "torchmem", "version": "1.2",
-			"extensions": ["binary_tensor_data", "model_configuration", "model_repository"]}`,
+			"extensions": ["binary_tensor_data", "classification", "model_configuration", "model_repository"]}`,
 		"GET /v2/models/m": `{"name": "m", "versions": ["3"], "platform": "pytorch_libtorch",
 			"inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 2]}], "outputs": [{"name": "y", "datatype": "FP32", "shape": [-1, 2]}]}`,
 	} {
@@ -180,6 +180,7 @@ func TestBinaryTensorsAndCompression(t *testing.T) {
 		s.do("POST /v2/models/addsub/infer", head+tail, headerLength, strconv.Itoa(len(head))).refuses(t, 400, cause)
 	}
 	s.do(echo, small, headerLength, "9999").refuses(t, 400, headerLength)
+	s.do(echo, "1234", headerLength, "0").refuses(t, 400, "raw binary request")
 	s.do(echo, small, "Content-Encoding", "gzip").refuses(t, 400, "gzip")
 	s.do(echo, small, "Content-Encoding", "br").refuses(t, 400, "use gzip or deflate")
 }
@@ -214,7 +215,7 @@ func TestRefusals(t *testing.T) {
 		"has no shape":      `{"inputs": [{"name": "x", "datatype": "FP32", "data": [1]}]}`,
 		"needs either":      `{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1]}]}`,
 		"shared_memory_reg": `{"inputs": [{"name": "x", "parameters": {"shared_memory_region": "r"}}]}`,
-		"classification":    `{"outputs": [{"name": "y", "parameters": {"classification": 3}}]}`,
+		"a whole number":    strings.TrimSuffix(small, "}") + `, "outputs": [{"name": "OUTPUT__0", "parameters": {"classification": "3"}}]}`,
 	} {
 		s.do(echo, body).refuses(t, 400, cause)
 	}
@@ -276,4 +277,24 @@ func TestOnlyTheBodyHasADeadline(t *testing.T) {
 	slow := s.upload(100, "{")
 	assert.Equal(t, 200, s.do(echo, small).status)
 	slow().refuses(t, 408, "too slowly")
+}
+
+func TestAResponseNeedsRoomToo(t *testing.T) {
+	const limit, count = 1 << 20, 200_000
+	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit}})
+	head := fmt.Sprintf(`{"inputs": [{"name": "x", "datatype": "BOOL", "shape": [%d], "parameters": {"binary_data_size": %[1]d}}]}`, count)
+	call := func() reply {
+		return s.do(echo, head+strings.Repeat("\x00", count), headerLength, strconv.Itoa(len(head)))
+	}
+	others := s.Lease()
+	require.NoError(t, others.Grow(2*limit))
+	call().refuses(t, 429, "response was dropped") // each byte comes back as "false,"
+	others.Release(false)
+	assert.Equal(t, 200, call().status)
+}
+
+func TestNullStandsForAFieldThatIsLeftOut(t *testing.T) {
+	head := `{"id": null, "outputs": null, "parameters": null,
+		"inputs": [{"name": "x", "datatype": "UINT8", "shape": [1], "data": null, "parameters": {"binary_data_size": 1}}]}`
+	assert.Contains(t, start(t, oip.Options{}).do(echo, head+"\x07", headerLength, strconv.Itoa(len(head))).body, `"data":[7]`)
 }
