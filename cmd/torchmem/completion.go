@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/torchmem/torchmem/manager/policy"
 )
 
 // addCompletions teaches shells the operands and flags of a command and of all below it. It goes by the placeholders in
@@ -40,6 +42,10 @@ func completeFlag(flag *pflag.Flag) cobra.CompletionFunc {
 	switch {
 	case flag.Name == "device":
 		return completeDevice
+	case flag.Name == "policy":
+		return cobra.FixedCompletions(policy.Names(), cobra.ShellCompDirectiveNoFileComp)
+	case flag.Name == "without":
+		return cobra.FixedCompletions(techniqueNames(), cobra.ShellCompDirectiveNoFileComp)
 	case flag.Name == "models":
 		placeholder = "DIR"
 	case flag.Name == "method" || flag.Value.Type() != "string" && flag.Value.Type() != "stringArray":

@@ -20,7 +20,7 @@ var techniques = map[string]func(*manager.Config){
 	"replay":           func(c *manager.Config) { c.DisableReplay = true },
 }
 
-func techniqueNames() string { return strings.Join(slices.Sorted(maps.Keys(techniques)), ", ") }
+func techniqueNames() []string { return slices.Sorted(maps.Keys(techniques)) }
 
 // managerFlags configure a manager. Those that are not given keep its defaults.
 type managerFlags struct {
@@ -36,7 +36,7 @@ func (f *managerFlags) add(flags *pflag.FlagSet) {
 	flags.Var(&f.lanes, "lanes", "calls that run at once (default: the manager's choice)")
 	flags.Var(&f.maxQueue, "max-queue", "calls that may wait (default: 1024)")
 	flags.Var(&f.policy, "policy", "which models to evict: "+strings.Join(policy.Names(), " or ")+" (default: the first)")
-	flags.Var(&f.without, "without", "techniques to switch off, separated by commas: "+techniqueNames())
+	flags.Var(&f.without, "without", "techniques to switch off, separated by commas: "+strings.Join(techniqueNames(), ", "))
 }
 
 func (f *managerFlags) config(device string) manager.Config {
@@ -69,7 +69,7 @@ func (l *techniqueList) String() string { return strings.Join(*l, ",") }
 func (l *techniqueList) Set(text string) error {
 	for name := range strings.SplitSeq(text, ",") {
 		if name = strings.TrimSpace(name); techniques[name] == nil {
-			return fmt.Errorf("%q is none of %s", name, techniqueNames())
+			return fmt.Errorf("%q is none of %s", name, strings.Join(techniqueNames(), ", "))
 		}
 		*l = append(*l, name)
 	}
