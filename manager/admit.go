@@ -111,6 +111,9 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	s.KeepCache = m.cache.keeps()
 	var err error
 	step := m.ledger.Next(r, *s)
+	if step == admission.Evict && m.outranksBusy(victim, keep) {
+		step = admission.Wait
+	}
 	if step == admission.EmptyCache || step == admission.Release {
 		m.stopYielding() // a new call would take back what they free
 		if m.device.IsCUDA() && m.running > 0 {

@@ -1,7 +1,42 @@
 package manager
 
+import "fmt"
+
 // Poisoned makes any read of weights that are not there give a wrong answer.
 func Poisoned(config Config) Config {
 	config.poison = true
 	return config
+}
+
+// HoldLoads keeps every model from being parsed, until release.
+func (m *Manager) HoldLoads() (release func()) {
+	_ = m.parsers.Acquire(m.alive, maxParsers)
+	return func() { m.parsers.Release(maxParsers) }
+}
+
+// HoldLane takes a lane away, until release.
+func (m *Manager) HoldLane() (release func()) {
+	l := <-m.lanes
+	return func() { m.lanes <- l }
+}
+
+// Audit checks that a manager at rest has every place back, and has charged for the pages that the device holds.
+func (m *Manager) Audit() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	taken := m.waiting + m.running + m.leaving + m.ledger.Calls() + len(m.awaited) + m.queue.inside + m.queue.Len()
+	var mapped, unpaged int64
+	for e := range m.entries {
+		taken += e.users + e.waiting + e.line.inside + e.line.Len()
+		mapped += e.mapped()
+		if e.model != nil && (e.resident || e.hasState() || e.packed()) {
+			unpaged += m.cost(e) - e.footprint.Device
+		}
+	}
+	held, err := m.device.Stats()
+	if err == nil && (taken != 0 || held.Paged != mapped || m.ledger.Weights != mapped+unpaged) {
+		err = fmt.Errorf("%d places are taken; the device has %d bytes, the entries %d and %d more, and the ledger %d",
+			taken, held.Paged, mapped, unpaged, m.ledger.Weights)
+	}
+	return err
 }

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
@@ -19,17 +22,50 @@ import (
 )
 
 // TestRandomConcurrentOperations holds four invariants. The budget is kept, by the device's own counters. Nothing in
-// use is evicted, which poisoned pages and an observer would each show. Each call ends. All bytes return.
+// use is evicted, which poisoned pages and an observer would each show. Each call ends. All bytes and places return.
 func TestRandomConcurrentOperations(t *testing.T) {
 	oneThread(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		var seen rarities
 		for seed := range uint64(6) {
-			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed) })
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed, &seen) })
 		}
+		seen.require(t, device)
 	})
 }
 
-func randomOperations(t *testing.T, device *torchbind.Device, seed uint64) {
+// rarities count what a random run must reach to be worth its name.
+type rarities struct{ partial, pushedOut atomic.Int64 }
+
+func (r *rarities) observer() manager.Observer {
+	return manager.Observer{
+		Evicted: func(e manager.Eviction) { r.partial.Add(min(e.Left, 1)) },
+		Called: func(c manager.Call) {
+			if errors.Is(c.Err, manager.ErrQueueFull) && strings.Contains(c.Err.Error(), "the most calls waiting") {
+				r.pushedOut.Add(1)
+			}
+		},
+	}
+}
+
+func (r *rarities) require(t *testing.T, device *torchbind.Device) {
+	t.Logf("%d partial evictions, %d calls pushed out of a line", r.partial.Load(), r.pushedOut.Load())
+	require.Equal(t, device.IsCUDA(), r.partial.Load() == 0)
+	require.Positive(t, r.pushedOut.Load())
+}
+
+// flood makes more calls of one model at once than its line lets in.
+func (h *harness) flood(ctx context.Context, name string, calls int) error {
+	errs := make([]error, calls)
+	var callers sync.WaitGroup
+	for i := range errs {
+		callers.Go(func() { errs[i] = h.try(ctx, name, 1, uint64(i)) })
+	}
+	callers.Wait()
+	return errors.Join(errs...)
+}
+
+func randomOperations(t *testing.T, device *torchbind.Device, seed uint64, seen *rarities) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	const models, workers, steps = 6, 8, 150
 	budget, width := int64(8*mib), 256 // about half of what the models total
@@ -47,8 +83,9 @@ func randomOperations(t *testing.T, device *torchbind.Device, seed uint64) {
 		problems = errors.Join(problems, fmt.Errorf(format, args...))
 	}
 	h = start(t, device, manager.Config{
-		Budget: budget, HostBudget: 48 * mib, Lanes: 1 + int(seed%3), MaxQueue: workers - 1, IdleTimeout: 5 * time.Millisecond,
+		Budget: budget, HostBudget: 48 * mib, Lanes: 1 + int(seed%3), MaxQueue: workers + 2, IdleTimeout: 5 * time.Millisecond,
 	})
+	h.Observe(seen.observer())
 	h.Observe(manager.Observer{
 		Evicted: func(e manager.Eviction) {
 			// Models 0 and 1 keep their first version, so their name leads to the entry that was evicted.
@@ -58,7 +95,8 @@ func randomOperations(t *testing.T, device *torchbind.Device, seed uint64) {
 		},
 	})
 	for i := range models {
-		h.addSpec(fmt.Sprint(i), fixture.Spec{Seed: seed * models, Layers: 4 + 3*i, Width: width, Counter: i == 1})
+		h.addSpec(fmt.Sprint(i), fixture.Spec{Seed: seed * models, Layers: 4 + 3*i, Width: width, Counter: i == 1},
+			manager.WithPriority(i%2*int(seed%2)))
 	}
 
 	var group errgroup.Group
@@ -79,6 +117,8 @@ func randomOperations(t *testing.T, device *torchbind.Device, seed uint64) {
 	}
 	require.NoError(t, group.Wait())
 	eventually(t, func() bool { s := h.Stats(); return s.Waiting+s.Running == 0 })
+	// Loads that their callers left, and evictions for idleness, may still be under way.
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.NoError(t, h.Audit()) }, 30*time.Second, time.Millisecond)
 	stats := h.Stats()
 	require.Greater(t, stats.Calls, int64(workers*steps/8))
 	require.Greater(t, stats.Evictions, int64(steps/4))
@@ -110,6 +150,8 @@ func (h *harness) randomOperation(random *rand.Rand, models int, budget int64) (
 		err = h.Unregister(ctx, name)
 	case kind < 14 && name >= "2":
 		err = h.Register(ctx, name, h.models[name].Path)
+	case kind >= 38:
+		err = h.flood(ctx, name, 8)
 	default:
 		err = h.try(ctx, name, 1+random.IntN(3)*random.IntN(40), random.Uint64())
 	}

@@ -83,10 +83,10 @@ func (m *Manager) join(t *ticket) error {
 				longest = other
 			}
 		}
-		if longest.line.Len() <= e.line.Len()+1 {
+		if longest.line.Len() <= e.line.Len()+1 || longest.line.Back().Value.(*waiter).ticket.retry {
 			return err
 		}
-		m.stopWaiting(longest.line.answer(longest.line.Back(), err))
+		m.stopWaiting(longest.line.answer(longest.line.Back(), fmt.Errorf("%w, and this model had the most calls waiting", err)))
 	}
 	if !t.accepted {
 		m.tick++

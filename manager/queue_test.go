@@ -119,32 +119,61 @@ func TestAFloodGivesWayAfterAFewCalls(t *testing.T) {
 }
 
 func TestAFloodThatFillsTheQueueShutsNoOtherModelOut(t *testing.T) {
-	device := fixture.CPU(t)
-	h := start(t, device, manager.Config{Budget: roomFor(device, 1), MaxQueue: 10})
-	h.add("flooded", "other")
-	h.call("other")
-	var (
-		callers errgroup.Group
-		refused atomic.Int64
-	)
-	resume := h.stall(&callers, "flooded")
-	for range 9 {
-		callers.Go(func() error {
-			err := h.try(t.Context(), "flooded", 1, 0)
-			if errors.Is(err, manager.ErrQueueFull) {
-				refused.Add(1)
-				return nil
+	for name, stop := range map[string]func(*harness, *errgroup.Group) (resume func()){
+		"making room": func(h *harness, callers *errgroup.Group) func() { return h.stall(callers, "flooded") },
+		"loading": func(h *harness, callers *errgroup.Group) func() {
+			resume := sync.OnceFunc(h.HoldLoads())
+			h.t.Cleanup(resume)
+			h.queue(callers, "flooded", 1)
+			return resume
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			device := fixture.CPU(t)
+			h := start(t, device, manager.Config{Budget: roomFor(device, 1), MaxQueue: 10})
+			h.add("flooded", "other")
+			h.call("other")
+			var (
+				callers errgroup.Group
+				refused atomic.Int64
+			)
+			resume := stop(h, &callers)
+			for range 9 {
+				callers.Go(func() error {
+					err := h.try(t.Context(), "flooded", 1, 0)
+					if errors.Is(err, manager.ErrQueueFull) {
+						refused.Add(1)
+						return nil
+					}
+					return err
+				})
 			}
-			return err
+			eventually(t, func() bool { return h.Stats().Waiting == 10 })
+			require.ErrorIs(t, h.try(t.Context(), "flooded", 1, 0), manager.ErrQueueFull)
+
+			callers.Go(func() error { return h.try(t.Context(), "other", 1, 0) })
+			eventually(t, func() bool { return refused.Load() == 1 })
+			require.LessOrEqual(t, h.Stats().Waiting, 10)
+			resume()
+			require.NoError(t, callers.Wait())
+			require.Equal(t, int64(1), refused.Load())
 		})
 	}
-	eventually(t, func() bool { return h.Stats().Waiting == 10 })
-	require.ErrorIs(t, h.try(t.Context(), "flooded", 1, 0), manager.ErrQueueFull)
+}
 
-	callers.Go(func() error { return h.try(t.Context(), "other", 1, 0) })
-	eventually(t, func() bool { return refused.Load() == 1 })
-	require.Equal(t, 10, h.Stats().Waiting)
+func TestAHigherPriorityStaysWhileALowerOneIsBusy(t *testing.T) {
+	device := fixture.CPU(t)
+	h := start(t, device, manager.Config{Budget: roomFor(device, 2), DisableOvertaking: true})
+	h.addSpec("high", fixture.Spec{Layers: 4, Width: 1024}, manager.WithPriority(1))
+	h.add("low", "new")
+	h.warm("high", "low", "new")
+	h.call("high", "low")
+	resume := sync.OnceFunc(h.HoldLane())
+	defer resume()
+	var callers errgroup.Group
+	h.queue(&callers, "low", 1)
+	h.queue(&callers, "new", 1)
 	resume()
 	require.NoError(t, callers.Wait())
-	require.Equal(t, int64(1), refused.Load())
+	require.Equal(t, []string{"high", "new"}, h.resident())
 }

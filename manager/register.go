@@ -36,8 +36,8 @@ func WithIdleTimeout(timeout time.Duration) Option {
 	return func(r *registration) { r.idleTimeout = timeout }
 }
 
-// WithPriority ranks a model for eviction, whatever the policy: it gives way only when no model of a lower priority
-// can. The default is 0.
+// WithPriority ranks a model for eviction, whatever the policy: those of a lower priority give way first. If they are in
+// use they are waited for, unless that would leave a lane idle. The default is 0.
 func WithPriority(priority int) Option { return func(r *registration) { r.priority = priority } }
 
 // warmUpCalls lets the profiling executor reach its optimised code, and a replayable call be captured and replayed.

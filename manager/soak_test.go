@@ -1,6 +1,7 @@
 package manager_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,10 +81,16 @@ func TestSoak(t *testing.T) {
 		if device.IsCUDA() {
 			budget, width = 200*mib, 1024
 		}
-		h := start(t, device, manager.Config{Budget: budget})
+		h := start(t, device, manager.Config{Budget: budget, MaxQueue: 12})
 		for i := range synthetic {
-			h.addSpec(fmt.Sprint(i), fixture.Spec{Layers: 8 + 2*i, Width: width, Counter: i == 0})
+			layers := 8 + 2*i
+			if i == synthetic-1 && !device.IsCUDA() {
+				layers = 40 // more than a page, so that it can leave in part
+			}
+			h.addSpec(fmt.Sprint(i), fixture.Spec{Layers: layers, Width: width, Counter: i == 0})
 		}
+		var seen rarities
+		h.Observe(seen.observer())
 		var cases []fixture.Case
 		for _, name := range []string{"bert", "convnet", "computed_index", "nonzero", "raises", "lstm", "args_scalars", "frozen"} {
 			cases = append(cases, fixture.Get(t, name))
@@ -109,9 +116,11 @@ func TestSoak(t *testing.T) {
 					c.Name = name
 				}
 				if _, err := h.Infer(ctx, c.Name, bad...); !errors.Is(err, torchbind.ErrTorch) {
-					return errors.Join(fmt.Errorf("%s took a bad input", c.Name), err)
+					return cmp.Or(err, fmt.Errorf("%s took a bad input", c.Name))
 				}
 				return nil
+			case kind == 2 && random.IntN(20) == 0:
+				return h.flood(ctx, name, 8)
 			case kind < 10:
 				return h.try(ctx, name, 1+random.IntN(1+random.IntN(12)), random.Uint64())
 			}
@@ -124,10 +133,13 @@ func TestSoak(t *testing.T) {
 		}
 		var fifths [5]gauge
 		for i := range int64(5) {
-			fifths[i] = h.stretch(i*fifth, (i+1)*fifth, call)
+			fifths[i] = h.stretch(i*fifth, (i+1)*fifth, func(random *rand.Rand) error {
+				return unexplained(call(random), func(err error) bool { return errors.Is(err, manager.ErrQueueFull) })
+			})
 		}
 		stats, first, last := h.Stats(), fifths[0], fifths[4]
 		t.Logf("%+v", stats.Counters)
+		seen.require(t, device)
 		require.GreaterOrEqual(t, stats.Calls, int64(100_000))
 		require.Greater(t, stats.Evictions, int64(1000))
 		require.Less(t, last.Device, first.Device*102/100)

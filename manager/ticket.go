@@ -46,6 +46,11 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 	if err := m.join(t); err != nil {
 		return err
 	}
+	if t.arguments != nil { // before any other wait, since join can send away only calls that are in a line
+		if err := m.standInLine(ctx, t); err != nil {
+			return err
+		}
+	}
 	for e.draining > 0 {
 		if err := m.wait(ctx); err != nil {
 			return err
@@ -59,13 +64,8 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 			return err
 		}
 	}
-	if t.arguments != nil {
-		if err := m.standInLine(ctx, t); err != nil {
-			return err
-		}
-		if err := m.takeTurn(ctx, t); err != nil {
-			return err
-		}
+	if err := m.takeTurn(ctx, t); err != nil {
+		return err
 	}
 	if err := m.admit(ctx, t); err != nil {
 		return err
@@ -91,7 +91,7 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 // takeTurn serialises the calls of a model with state. It comes before admission so that they wait without holding
 // memory.
 func (m *Manager) takeTurn(ctx context.Context, t *ticket) (err error) {
-	if !t.entry.stateful() {
+	if !t.entry.stateful() || t.arguments == nil {
 		return nil
 	}
 	m.unlocked(func() {

@@ -44,6 +44,21 @@ func (m *Manager) deviceVictim(keep *entry) *entry {
 	})
 }
 
+// outranksBusy means that a model of a lower priority than the victim's will be free to go when its calls have ended, and
+// that waiting for it leaves no lane idle. Under a backlog every model that is wanted is in use, so the first to come free
+// would otherwise go, whatever its priority.
+func (m *Manager) outranksBusy(victim, keep *entry) bool {
+	if m.ledger.Calls() < m.config.Lanes {
+		return false
+	}
+	for e := range m.holders {
+		if e.priority < victim.priority && e.users > 0 && e != keep && !e.stays() {
+			return true
+		}
+	}
+	return false
+}
+
 // unwanted means that only the entry's name refers to it, so nobody holds its moving lock or is waiting for it.
 func (m *Manager) unwanted(e *entry) bool { return e.refs == 1 && m.names[e.name] == e }
 
