@@ -28,7 +28,7 @@ func (m *Manager) InferMethod(ctx context.Context, name, method string, args ...
 }
 
 // Describe gives a model's methods, size and state. The first time it parses the model, and makes it resident only if
-// parsing must read the weights.
+// parsing must read the weights. On a GPU it also makes the pinned copy, as a call would.
 func (m *Manager) Describe(ctx context.Context, name string) (info torchbind.Info, err error) {
 	e, err := m.hold(name)
 	if err != nil {

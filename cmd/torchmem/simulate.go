@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
@@ -69,29 +70,56 @@ type simulatedRun struct {
 	Moved  float64 `json:"moved_mib_per_request"`
 }
 
+const (
+	// minSpeed catches a speed given without its unit.
+	minSpeed = 1e6
+	// maxSimulated keeps sums of sizes from overflowing.
+	maxSimulated = 1 << 50
+	// longLog is enough requests for a sweep to take seconds, and so to show its progress.
+	longLog = 100_000
+)
+
+func (f simulateFlags) machine(device string) (machine simulate.Machine, err error) {
+	switch kind, _, _ := strings.Cut(device, ":"); {
+	case f.speed != 0 && f.speed < minSpeed:
+		return machine, fmt.Errorf("--speed is %d bytes a second; give a unit, as in 25GB", f.speed)
+	case device == "cpu":
+		machine = simulate.CPU()
+	case kind == "cuda" || device == "auto":
+		machine = simulate.GPU()
+	default:
+		return machine, fmt.Errorf("--device is %q; give cpu or cuda", device)
+	}
+	machine.Speed = cmp.Or(float64(f.speed), machine.Speed)
+	return machine, nil
+}
+
 func (a *app) simulate(ctx context.Context, path string, flags simulateFlags) error {
 	if flags.plot != "" && resolved(flags.plot) == resolved(path) {
 		return errors.New("--plot would overwrite the request log")
+	}
+	machine, err := flags.machine(a.device)
+	if err != nil {
+		return err
 	}
 	requests, modelBytes, err := sizedRequests(path, flags.models)
 	if err != nil {
 		return err
 	}
-	machine := simulate.GPU()
-	if a.device == "cpu" {
-		machine = simulate.CPU()
-	}
-	machine.Speed = cmp.Or(float64(flags.speed), machine.Speed)
 
 	s := simulation{Requests: len(requests), Models: len(modelBytes)}
-	var largest int64
+	var largest, all int64
 	for _, bytes := range modelBytes {
-		s.WeightsBytes, largest = s.WeightsBytes+bytes, max(largest, bytes)
+		room := machine.Footprint(bytes)
+		s.WeightsBytes, all, largest = s.WeightsBytes+bytes, all+room, max(largest, room)
+		if all > maxSimulated {
+			return fmt.Errorf("the models in %s total more than 1 PiB; check the bytes column", path)
+		}
 	}
 	const steps = 11
 	if len(flags.budgets) == 0 {
 		for step := range int64(steps + 1) {
-			flags.budgets = append(flags.budgets, largest+(s.WeightsBytes-largest)*step/steps)
+			flags.budgets = append(flags.budgets, machine.Footprint(largest+(all-largest)*step/steps))
 		}
 	}
 	for _, budget := range slices.Compact(slices.Sorted(slices.Values(flags.budgets))) {
@@ -99,12 +127,15 @@ func (a *app) simulate(ctx context.Context, path string, flags simulateFlags) er
 			s.Runs = append(s.Runs, simulatedRun{Policy: name, Budget: budget})
 		}
 	}
-	var runs errgroup.Group
+	runs, going := errgroup.WithContext(ctx)
 	runs.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range s.Runs {
-		runs.Go(func() error { return s.Runs[i].measure(ctx, machine, requests) })
+	for i := 0; i < len(s.Runs) && going.Err() == nil; i++ {
+		if r := s.Runs[i]; len(requests) >= longLog {
+			fmt.Fprintf(a.stderr, "[%d/%d] %s in %s MiB\n", i+1, len(s.Runs), r.Policy, mib(r.Budget))
+		}
+		runs.Go(func() error { return s.Runs[i].measure(going, machine, requests) })
 	}
-	if err := runs.Wait(); err != nil {
+	if err := cmp.Or(runs.Wait(), ctx.Err()); err != nil {
 		return err
 	}
 	if err := a.print(s, func() { a.printSimulation(s) }); err != nil {

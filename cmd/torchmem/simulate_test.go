@@ -46,6 +46,8 @@ func TestSimulateTakesSizesFromFiles(t *testing.T) {
 	for want, args := range map[string][]string{
 		"add a bytes column":       {},
 		"too large for the budget": {"--models", filepath.Dir(model.Path), "--budget", "1MiB"},
+		"give cpu or cuda":         {"--device", "CPU"},
+		"give a unit":              {"--speed", "25"},
 		"would overwrite":          {"--plot", log},
 	} {
 		_, stderr, status := command(t, append([]string{"simulate", log}, args...)...)

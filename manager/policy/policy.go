@@ -6,6 +6,7 @@ package policy
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -23,8 +24,8 @@ type Candidate struct {
 
 // A Policy picks victims, for the device and for pinned host memory.
 type Policy interface {
-	// Victim gives an index into candidates, which is never empty. It is called under the manager's lock, so it must be
-	// quick, must not call the manager, and must not keep the slice.
+	// Victim gives an index into candidates, which is never empty, and which it may sort first. It is called under the
+	// manager's lock, so it must be quick, must not call the manager, and must not keep the slice.
 	Victim(candidates []Candidate) int
 }
 
@@ -33,13 +34,15 @@ type Policy interface {
 type Cost struct{}
 
 // Victim implements [Policy].
-func (Cost) Victim(candidates []Candidate) int {
-	return least(candidates, func(a, b *Candidate) bool {
-		if x, y := a.loss(), b.loss(); x != y {
-			return x < y
+func (Cost) Victim(candidates []Candidate) (at int) {
+	least := math.Inf(1)
+	for i := range candidates {
+		c := &candidates[i]
+		if loss := c.loss(); loss < least || loss == least && c.LastUsed.Before(candidates[at].LastUsed) {
+			at, least = i, loss
 		}
-		return older(a, b)
-	})
+	}
+	return at
 }
 
 func (c *Candidate) loss() float64 { return c.Share * float64(c.Return) / float64(max(c.Bytes, 1)) }
@@ -48,13 +51,9 @@ func (c *Candidate) loss() float64 { return c.Share * float64(c.Return) / float6
 type LRU struct{}
 
 // Victim implements [Policy].
-func (LRU) Victim(candidates []Candidate) int { return least(candidates, older) }
-
-func older(a, b *Candidate) bool { return a.LastUsed.Before(b.LastUsed) }
-
-func least(candidates []Candidate, less func(a, b *Candidate) bool) (at int) {
+func (LRU) Victim(candidates []Candidate) (at int) {
 	for i := range candidates {
-		if less(&candidates[i], &candidates[at]) {
+		if candidates[i].LastUsed.Before(candidates[at].LastUsed) {
 			at = i
 		}
 	}

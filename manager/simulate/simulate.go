@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/torchmem/torchmem/manager/internal/eviction"
 	"github.com/torchmem/torchmem/manager/policy"
 )
@@ -26,6 +28,8 @@ type Request struct {
 type Machine struct {
 	// Speed is that of a swap-in, in bytes a second.
 	Speed float64
+	// Page is the unit in which a model takes room. Zero takes its exact size.
+	Page int64
 	// Step is the unit of partial eviction. Zero evicts models whole.
 	Step int64
 	// Overlaps means that a call runs while its weights arrive.
@@ -33,10 +37,16 @@ type Machine struct {
 }
 
 // GPU is the manager on a GPU behind PCIe 5, with every model in pinned host memory.
-func GPU() Machine { return Machine{Speed: float64(eviction.FromHost), Overlaps: true} }
+func GPU() Machine { return Machine{Speed: float64(eviction.FromHost), Page: 2 << 20, Overlaps: true} }
 
 // CPU is the manager on the CPU, with every file in the page cache.
 func CPU() Machine { return Machine{Speed: float64(eviction.FromFile), Step: 2 << 20} }
+
+// Footprint is the room that so many bytes of weights take.
+func (m Machine) Footprint(bytes int64) int64 {
+	page := max(m.Page, 1)
+	return (bytes + page - 1) / page * page
+}
 
 // A Result sums up a replay. Each model's first arrival counts too.
 type Result struct {
@@ -49,8 +59,8 @@ type Result struct {
 var ErrTooLarge = errors.New("too large for the budget")
 
 type model struct {
-	policy.Candidate // whose Bytes are those on the device
-	size             int64
+	policy.Candidate       // whose Bytes are those on the device
+	weights, size    int64 // without and with the rest of its last page
 	demand           eviction.Demand
 }
 
@@ -63,17 +73,21 @@ func (m Machine) Run(requests []Request, room int64, p policy.Policy) (Result, e
 		ballot  eviction.Ballot[*model]
 		speed   = eviction.Speed(m.Speed)
 	)
-	if m.Speed <= 0 || m.Step < 0 {
+	if !(m.Speed > 0) || m.Step < 0 {
 		return result, errors.New("a machine needs a speed above zero, and a step that is not negative")
 	}
 	free := room
 	for i, r := range requests {
 		tick, called := int64(i+1), models[r.Model]
 		if called == nil {
-			if r.Bytes > room {
-				return Result{}, fmt.Errorf("model %q takes %d bytes of %d: %w", r.Model, r.Bytes, room, ErrTooLarge)
+			called = &model{Candidate: policy.Candidate{Name: r.Model}, weights: r.Bytes, size: m.Footprint(r.Bytes)}
+			if r.Bytes <= 0 {
+				return Result{}, fmt.Errorf("the first request for model %q gives no size", r.Model)
 			}
-			called = &model{Candidate: policy.Candidate{Name: r.Model}, size: r.Bytes}
+			if max(r.Bytes, called.size) > room {
+				return Result{}, fmt.Errorf("model %q takes %s of %s: %w",
+					r.Model, humanize.IBytes(uint64(called.size)), humanize.IBytes(uint64(max(room, 0))), ErrTooLarge)
+			}
 			models[r.Model] = called
 		}
 		called.demand.Add(tick)
@@ -86,27 +100,31 @@ func (m Machine) Run(requests []Request, room int64, p policy.Policy) (Result, e
 		for free < missing {
 			for _, h := range holders {
 				if h != called {
-					h.Share, h.Return = h.demand.Share(tick), speed.Time(h.Bytes)
+					h.Share = h.demand.Share(tick)
 					ballot.Add(h, eviction.Rank{}, h.Candidate)
 				}
 			}
 			victim := ballot.Pick(p)
 			keep := eviction.Keep(victim.Bytes, missing-free, m.Step)
-			free, victim.Bytes = free+victim.Bytes-keep, keep
-			holders = slices.DeleteFunc(holders, func(h *model) bool { return h.Bytes == 0 })
+			free, victim.Bytes, victim.Return = free+victim.Bytes-keep, keep, speed.Time(keep)
+			if keep == 0 {
+				at := slices.Index(holders, victim)
+				holders = slices.Delete(holders, at, at+1)
+			}
 		}
 		if called.Bytes == 0 {
 			holders = append(holders, called)
 		}
-		free, called.Bytes = free-missing, called.size
+		moved := max(0, called.weights-called.Bytes)
+		free, called.Bytes, called.Return = free-missing, called.size, speed.Time(called.size)
 
-		stall := speed.Time(missing)
+		stall := speed.Time(moved)
 		if m.Overlaps {
 			stall = max(0, stall-r.Run)
 		}
 		result.Stalls++
 		result.Stalled += stall
-		result.MovedBytes += missing
+		result.MovedBytes += moved
 	}
 	return result, nil
 }

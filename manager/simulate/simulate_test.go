@@ -53,6 +53,17 @@ func TestAStallIsWhatTheCallDoesNotHide(t *testing.T) {
 	require.ErrorIs(t, err, simulate.ErrTooLarge)
 }
 
+func TestASmallModelTakesAWholePageOfAGPU(t *testing.T) {
+	requests := []simulate.Request{{Model: "a", Bytes: 1000}, {Model: "b", Bytes: 1000}, {Model: "a"}}
+	for room, stalls := range map[int64]int64{4<<20 - 1: 3, 4 << 20: 2} {
+		got, err := simulate.GPU().Run(requests, room, policy.Cost{})
+		require.NoError(t, err)
+		require.Equal(t, []int64{stalls, 1000 * stalls}, []int64{got.Stalls, got.MovedBytes})
+	}
+	_, err := simulate.GPU().Run(requests[2:], 4<<20, policy.Cost{})
+	require.ErrorContains(t, err, "gives no size")
+}
+
 func Example() {
 	requests := []simulate.Request{{Model: "a", Bytes: 1 << 30}, {Model: "b", Bytes: 1 << 30}, {Model: "a"}}
 	for _, room := range []int64{1 << 30, 2 << 30} {

@@ -4,6 +4,7 @@ package eviction
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/torchmem/torchmem/manager/policy"
@@ -32,6 +33,7 @@ type Ballot[Model any] struct {
 	rank       Rank
 	models     []Model
 	candidates []policy.Candidate
+	shown      []policy.Candidate // the policy's copy, which it may sort
 }
 
 // Add offers a model.
@@ -48,11 +50,18 @@ func (b *Ballot[Model]) Add(model Model, rank Rank, candidate policy.Candidate) 
 
 // Pick gives the victim, or the zero value if there is none, and empties the ballot.
 func (b *Ballot[Model]) Pick(p policy.Policy) (victim Model) {
-	if len(b.models) > 0 {
-		victim = b.models[min(max(p.Victim(b.candidates), 0), len(b.models)-1)]
+	defer b.reset()
+	if len(b.models) == 0 {
+		return victim
 	}
-	b.reset()
-	return victim
+	b.shown = append(b.shown[:0], b.candidates...)
+	at := min(max(p.Victim(b.shown), 0), len(b.models)-1)
+	if b.shown[at] != b.candidates[at] {
+		if moved := slices.Index(b.candidates, b.shown[at]); moved >= 0 {
+			at = moved
+		}
+	}
+	return b.models[at]
 }
 
 func (b *Ballot[Model]) reset() {

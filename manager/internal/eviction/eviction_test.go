@@ -1,6 +1,8 @@
 package eviction
 
 import (
+	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -44,4 +46,32 @@ func TestDemandFindsASteadyShareAndForgetsIt(t *testing.T) {
 	require.InDelta(t, 0.25, quarter.Share(end), 0.01)
 	// 1,024 calls later only the slowest third is left, and it has halved.
 	require.InDelta(t, 1.0/6, all.Share(end+1024), 0.002)
+}
+
+func TestOneCallsShareDecaysExponentially(t *testing.T) {
+	var d Demand
+	d.Add(7)
+	for _, age := range []int64{0, 1, 15, 16, 17, 1023, 1024, 9000, 400_000} {
+		var want float64
+		for _, halfLife := range []float64{16, 128, 1024} {
+			want += (1 - math.Exp2(-1/halfLife)) * math.Exp2(-float64(age)/halfLife) / 3
+		}
+		require.InEpsilon(t, want, d.Share(7+age), 1e-12, age)
+	}
+	require.Zero(t, d.Share(1<<40))
+}
+
+type reversing struct{}
+
+func (reversing) Victim(candidates []policy.Candidate) int {
+	slices.Reverse(candidates)
+	return 0
+}
+
+func TestAPolicyMayReorderTheCandidates(t *testing.T) {
+	var ballot Ballot[int]
+	for i, name := range []string{"a", "b", "c", "b"} { // two versions of a model share its name
+		ballot.Add(i, Rank{}, policy.Candidate{Name: name, Bytes: int64(i)})
+	}
+	require.Equal(t, 3, ballot.Pick(reversing{}))
 }
