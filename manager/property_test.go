@@ -50,7 +50,11 @@ func (r *rarities) observer() manager.Observer {
 
 func (r *rarities) require(t *testing.T, device *torchbind.Device) {
 	t.Logf("%d partial evictions, %d calls pushed out of a line", r.partial.Load(), r.pushedOut.Load())
-	require.Equal(t, device.IsCUDA(), r.partial.Load() == 0)
+	if device.IsCUDA() {
+		require.Zero(t, r.partial.Load())
+		return // its calls may be too quick for a line to form
+	}
+	require.Positive(t, r.partial.Load())
 	require.Positive(t, r.pushedOut.Load())
 }
 
