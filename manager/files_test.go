@@ -49,7 +49,7 @@ func TestHiddenWeightsCountAndAreEvicted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := fixture.FromZoo(t, name)
 			require.Greater(t, c.WeightsBytes, int64(4*mib))
-			h := start(t, fixture.CPU(t), manager.Config{Budget: c.WeightsBytes * 3 / 2})
+			h := start(t, fixture.CPU(t), manager.Config{Budget: c.WeightsBytes * 3 / 2, DisablePartialEviction: true})
 			names := []string{"first", "second"}
 			for _, name := range names {
 				require.NoError(t, h.Register(t.Context(), name, c.Path))
