@@ -59,9 +59,6 @@ func Read(path string) ([]Request, error) {
 	return requests, nil
 }
 
-// HasTimes reports whether requests from [Read] are spread over time. If not, only their order is known.
-func HasTimes(requests []Request) bool { return len(requests) > 0 && requests[len(requests)-1].At > 0 }
-
 func parse(source io.Reader) ([]Request, error) {
 	var text strings.Builder
 	limited := &io.LimitedReader{R: source, N: MaxBytes + 1} // a pipe has no size to ask for

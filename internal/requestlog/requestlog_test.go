@@ -31,7 +31,6 @@ func TestEachFormReadsAsTheCleanOne(t *testing.T) {
 		got, err := parse(strings.NewReader(text))
 		require.NoError(t, err, name)
 		require.Equal(t, []Request{{"a", 0, 98 << 20, 2500 * time.Microsecond}, {"é b", 1500 * time.Millisecond, 0, 0}}, got, name)
-		require.True(t, HasTimes(got))
 	}
 }
 
@@ -40,7 +39,6 @@ func TestAListKeepsItsOrder(t *testing.T) {
 		got, err := parse(strings.NewReader(text))
 		require.NoError(t, err, text)
 		require.Equal(t, []Request{{Model: "b"}, {Model: "model"}, {Model: "a.0"}}, got, text)
-		require.False(t, HasTimes(got))
 	}
 }
 
