@@ -33,7 +33,7 @@ struct tm_call {
   // Queues the method and the copies of its results, without waiting for them.
   std::unique_ptr<tm_result> enqueue(const tm_options& options);
   void await(int64_t end);
-  tm_usage usage() const { return {torchmem::meter.peak, torchmem::refusals != refusals_before}; }
+  tm_usage usage() const { return {torchmem::meter.peak, torchmem::refusals != refusals_before, gathered_bytes}; }
 
   tm_lane& lane;
   tm_model& model;
@@ -41,7 +41,7 @@ struct tm_call {
   const int64_t refusals_before = torchmem::refusals;
   std::vector<c10::IValue> stack;
   tm_options options{};
-  int64_t fences_passed = 0;
+  int64_t fences_passed = 0, gathered_bytes = 0;
   bool defer_checks = false;
   std::vector<torchmem::IndexCheck> checks;
 };

@@ -46,8 +46,8 @@ std::unordered_set<StorageId> add_programs(tm_model& model) {
   return written;
 }
 
-// Gives all weights: in order of first use if `paged`, and else in the file's order, which leaves the allocator's
-// blocks as PyTorch's load does. `opaque` is set if some are out of our sight.
+// Gives all weights: if `paged`, tables and then the rest, in order of first use; else in the file's order, which
+// leaves the allocator's blocks as PyTorch's load does. `opaque` is set if some are out of our sight.
 std::vector<Weight> collect_weights(const tm_model& model, bool paged, bool& opaque) {
   std::vector<at::Tensor> all;
   const auto add = [&](const at::Tensor& tensor) { all.push_back(tensor); };
@@ -57,17 +57,22 @@ std::vector<Weight> collect_weights(const tm_model& model, bool paged, bool& opa
   for (const at::Tensor& tensor : all) movable.insert(tensor.unsafeGetTensorImpl());
 
   WeightSet set;
+  Tables tables;
   std::vector<std::vector<at::Tensor>> rnn_buffers;
   for (const auto& program : model.programs) {
     const Flow flow(*program->optimised.graph(), model.module._ivalue());
     flow.for_each_first_use([&](jit::Node*, const at::Tensor& tensor) {
       if (paged && movable.contains(tensor.unsafeGetTensorImpl())) set.add(tensor);
     });
+    if (paged && model.state.empty()) tables.scan(flow);
     if (model.device.is_cuda()) std::ranges::move(flow.rnn_buffers(), std::back_inserter(rnn_buffers));
   }
   for (const at::Tensor& tensor : all) set.add(tensor);
   for (const auto& buffer : rnn_buffers) set.join(buffer);
-  return set.take();
+  std::vector<Weight> weights = set.take();
+  for (Weight& weight : weights) weight.table = tables.contains(weight.parts.front().source.unsafeGetStorageImpl());
+  std::ranges::stable_partition(weights, &Weight::table);
+  return weights;
 }
 
 tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, int64_t> unread) {
@@ -86,6 +91,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
     const bool loose = !paged || weight.size == 0 || std::ranges::any_of(weight.parts, is_written);
     weight.offset = layout.range_bytes;
     if (!loose) layout.range_bytes += (weight.size + kWeightAlignment - 1) / kWeightAlignment * kWeightAlignment;
+    if (weight.table) layout.table_bytes = layout.range_bytes;
     for (const Part& part : weight.parts) {
       auto record = unread.extract(part.source.data());
       model.parts.push_back({static_cast<int64_t>(part.size),
@@ -158,11 +164,11 @@ TM_EXPORT tm_error* tm_model_describe(tm_model* model, tm_result** out) {
   });
 }
 
-TM_EXPORT tm_error* tm_model_bind(tm_model* model, uint64_t base) {
+TM_EXPORT tm_error* tm_model_bind(tm_model* model, uint64_t base, uint64_t table_base) {
   return guard([&] {
     const at::NoGradGuard no_gradients;
     for (Weight& weight : model->paged) {
-      at::DataPtr data(reinterpret_cast<void*>(base + weight.offset), model->device);
+      at::DataPtr data(reinterpret_cast<void*>((weight.table ? table_base : base) + weight.offset), model->device);
       if (weight.storage) {
         weight.storage.set_data_ptr_noswap(std::move(data));
       } else {
@@ -210,6 +216,14 @@ TM_EXPORT tm_error* tm_model_free(tm_model* model) {
 }
 
 }  // namespace torchmem
+
+bool tm_model::is_table(const at::Tensor& tensor) const {
+  for (const torchmem::Weight& weight : paged) {
+    if (!weight.table) break;
+    if (tensor.has_storage() && tensor.storage().is_alias_of(weight.storage)) return true;
+  }
+  return false;
+}
 
 const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
   using namespace torchmem;

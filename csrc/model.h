@@ -42,14 +42,15 @@ struct tm_model {
 
   // The method with no optimisation. If it can be replayed, it waits for each stretch of weights as it needs it.
   const torch::jit::Code& bare_code(torchmem::Program& program);
+  bool is_table(const at::Tensor& tensor) const;
 
   const torch::jit::Module module;
   const at::Device device;
   std::vector<std::unique_ptr<torchmem::Program>> programs;
   std::string state;  // why the model is stateful
   int64_t graph_nodes = 0;
-  std::vector<at::Tensor> constants;  // those that belong on the device
-  std::vector<torchmem::Weight> paged;
+  std::vector<at::Tensor> constants;     // those that belong on the device
+  std::vector<torchmem::Weight> paged;   // tables first
   std::vector<torchmem::Weight> parked;  // loose weights that are waiting on the host
   std::vector<tm_part> parts;
   std::unordered_map<const c10::TensorImpl*, torchmem::Moments> moments;

@@ -96,6 +96,18 @@ class Flow {
   std::unordered_map<const jit::Value*, c10::IValue> roots_;
 };
 
+// ---- script_tables.cpp ----
+
+// The large storages from which the scanned methods only pick rows.
+class Tables {
+ public:
+  void scan(const Flow& flow);
+  bool contains(StorageId storage) const;
+
+ private:
+  std::unordered_set<StorageId> gathered_, read_;
+};
+
 // ---- script_effects.cpp ----
 
 // Says what state the graph may write, or gives "". It adds each storage that may be overwritten to `written`.

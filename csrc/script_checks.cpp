@@ -40,6 +40,9 @@ void run_check(jit::Stack& stack) {
   }
   const at::Tensor& self = subject.toTensor();
   if (indices.isTensor()) {
+    if (running_call && running_call->model.is_table(self)) {
+      running_call->gathered_bytes += indices.toTensor().numel() * (self.nbytes() / std::max<int64_t>(self.size(0), 1));
+    }
     const bool flat = dim.isNone() || self.dim() == 0;
     indices = checked(indices.toTensor(), flat ? self.numel() : self.size(dim.toInt()), wraps);
     return;

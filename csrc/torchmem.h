@@ -180,6 +180,7 @@ typedef struct {
   const tm_part* parts;
   int64_t part_count;
   int64_t range_bytes;    // the size of the paged range
+  int64_t table_bytes;    // its start holds so many bytes of tables, from which calls only pick rows
   int64_t weights_bytes;  // all distinct storages
   int32_t opaque;         // some weights are packed in objects that the shim cannot see into
 } tm_layout;
@@ -199,8 +200,9 @@ enum { TM_PARAMETER, TM_BUFFER, TM_ATTRIBUTE, TM_CONTAINED, TM_CONSTANT, TM_PACK
 // a GPU)]; a TM_PACKED row ends after its kind. Storages are numbered from 0 as they appear. It reads no weight. The
 // model must not be running or moving.
 TM_API(tm_model_inspect, (tm_model * model, tm_result** out), (model, out))
-// Points the paged weights at the range that starts at `base`. It reads and writes no weight.
-TM_API(tm_model_bind, (tm_model * model, uint64_t base), (model, base))
+// Points the paged weights at the range that starts at `base`, but the tables at the copy of it that starts at
+// `table_base`. It reads and writes no weight.
+TM_API(tm_model_bind, (tm_model * model, uint64_t base, uint64_t table_base), (model, base, table_base))
 // Copies the loose weights to the device (`to_device` is 1) or back to the host, and gives their size. On the CPU
 // they stay where they are, and the first move makes them count against the allocator.
 TM_API(tm_model_move, (tm_model * model, int32_t to_device, int64_t* bytes), (model, to_device, bytes))
@@ -219,8 +221,9 @@ typedef struct {
 } tm_options;
 
 typedef struct {
-  int64_t peak_bytes;  // the most that the call had allocated at once, arguments included
-  int32_t starved;     // an allocation failed, though a library may have gone on without it
+  int64_t peak_bytes;      // the most that the call had allocated at once, arguments included
+  int32_t starved;         // an allocation failed, though a library may have gone on without it
+  int64_t gathered_bytes;  // the rows that it picked from tables, on a GPU
 } tm_usage;
 
 // Checks the arguments against the schema and copies them. Only staged tensor data is read after it returns.
@@ -265,7 +268,8 @@ TM_API(tm_pages_unmap, (int32_t device, uint64_t at, int64_t size), (device, at,
 // Plain device memory, for a GPU without virtual memory management.
 TM_API(tm_block_allocate, (int32_t device, int64_t size, uint64_t* base), (device, size, base))
 TM_API(tm_block_free, (int32_t device, uint64_t base), (device, base))
-TM_API(tm_host_pin, (int32_t device, void* host, int64_t size), (device, host, size))
+// `mapped` gets the address at which kernels can read it.
+TM_API(tm_host_pin, (int32_t device, void* host, int64_t size, uint64_t* mapped), (device, host, size, mapped))
 TM_API(tm_host_unpin, (int32_t device, void* host), (device, host))
 // Copies, fills and fences queue in order on the device's one copy stream.
 TM_API(tm_copy_in, (int32_t device, uint64_t to, const void* from, int64_t size), (device, to, from, size))

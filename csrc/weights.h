@@ -39,6 +39,7 @@ struct Weight {
   std::vector<Part> parts;
   size_t size = 0;
   size_t offset = 0;     // its place in the paged range
+  bool table = false;    // see Note [Tables]
   c10::Storage storage;  // empty until adopt
 };
 

@@ -101,6 +101,9 @@ func (m *Manager) ask(t *ticket) (admission.Request, error) {
 	return r, nil
 }
 
+// idleReplays is how many replays in a row show that the allocator's cache is no longer needed.
+const idleReplays = 100
+
 // makeRoom takes one step towards fitting the request, and says which. It never evicts keep.
 func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry, s *admission.Situation) (admission.Step, error) {
 	if m.ledger.Fits(r) {
@@ -108,7 +111,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	}
 	victim := m.deviceVictim(keep)
 	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
-	s.KeepCache = m.cache.keeps()
+	s.KeepCache, s.Replaying = m.cache.keeps(), m.replays > idleReplays
 	var err error
 	step := m.ledger.Next(r, *s)
 	if step == admission.Evict && m.outranksBusy(victim, keep) {
@@ -128,7 +131,9 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 		}
 		m.evictSome(victim, m.ledger.Shortfall(r), cause)
 	case admission.EmptyCache:
-		s.Emptied = true
+		if s.Emptied = true; s.Replaying {
+			m.replays = -1
+		}
 		err = m.emptyCache()
 		s.Fragmented = m.device.IsCUDA() && m.ledger.Fragmented()
 	case admission.Wait:

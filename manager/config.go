@@ -21,15 +21,17 @@ type Config struct {
 	// HostBudget is the most that it pins in host memory for a GPU. The default is half of the host's available memory.
 	// A model that does not fit is read from its file at each swap-in.
 	HostBudget int64
-	// Lanes is how many calls run at once. The default is 1. On a GPU each takes about 100 MiB of the budget, and 73 MiB
-	// outside it; on the CPU each has its own operator threads.
+	// Lanes is how many calls run at once. On a GPU each takes about 100 MiB of the budget, and 73 MiB outside it, and the
+	// default is one for each GiB of the budget, from 1 to 8. On the CPU each has its own operator threads, and the default
+	// is 1.
 	Lanes int
 	// MaxQueue is how many calls may wait for a model, for memory or for a lane. The default is 1,024.
 	MaxQueue int
 	// Policy picks the models to evict. The default is [policy.Cost].
 	Policy policy.Policy
-	// Patience is how long the first call in the queue, if it needs room, lets calls of resident models go before it. The
-	// default is 25 ms on a GPU, and on the CPU about 1.7 ms for each MiB that the call must read.
+	// Patience is how long a call that needs weights lets others go before it: smaller swap-ins while it waits for a GPU's
+	// link, and then calls of resident models while it makes room. The defaults are 75 and 25 ms on a GPU, and on the CPU
+	// about 1.7 ms for each MiB that the call must read.
 	Patience time.Duration
 	// IdleTimeout evicts a model that has not been called for so long. The default is never.
 	IdleTimeout time.Duration
@@ -42,8 +44,10 @@ type Config struct {
 	DisableReplay bool
 	// DisablePaging moves weights as on a GPU without virtual memory management, which also rules out replay.
 	DisablePaging bool
-	// DisablePartialEviction evicts models whole. A GPU's always are.
+	// DisablePartialEviction evicts models whole.
 	DisablePartialEviction bool
+	// DisableHostTables moves embedding tables to the GPU like any other weight.
+	DisableHostTables bool
 	// DisableOvertaking admits calls strictly in order.
 	DisableOvertaking bool
 
@@ -54,6 +58,8 @@ const (
 	defaultMaxQueue = 1024
 	// maxLanes is far past the point where more stop helping.
 	maxLanes = 64
+	// Lanes take about a tenth of the budget by default.
+	budgetPerLane, maxDefaultLanes = 1 << 30, 8
 	// maxStaging holds a batch of 100 images of 3x224x224. Calls that are larger gain nothing from replay.
 	maxStaging = 64 << 20
 )
@@ -77,7 +83,7 @@ func (c Config) validate() error {
 }
 
 func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
-	c.Lanes, c.MaxQueue = cmp.Or(c.Lanes, 1), cmp.Or(c.MaxQueue, defaultMaxQueue)
+	c.MaxQueue = cmp.Or(c.MaxQueue, defaultMaxQueue)
 	if c.Policy == nil {
 		c.Policy = policy.Cost{}
 	}
@@ -103,6 +109,10 @@ func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
 		}
 		c.Budget = free / 10 * 9 // libraries load kernels, and make handles, outside the allocator
 	}
+	if c.Lanes == 0 && device.IsCUDA() {
+		c.Lanes = int(min(c.Budget/budgetPerLane, maxDefaultLanes))
+	}
+	c.Lanes = max(c.Lanes, 1)
 	return c, nil
 }
 

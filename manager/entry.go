@@ -21,22 +21,23 @@ type entry struct {
 	// moving is held through each load, copy and eviction. It is taken before Manager.mu.
 	moving sync.Mutex
 
-	// Manager.mu guards the rest. model, resident, remnant and cached change only while moving is held too.
-	model     *torchbind.PagedModel // nil until parsed
-	info      torchbind.Info
-	footprint torchbind.Footprint
-	arrived   bool // has been resident since it was parsed
-	resident  bool
-	remnant   int64  // bytes of its weights that a partial eviction left on the device
-	cached    bool   // has a copy in pinned memory, or is about to
-	leaving   bool   // an eviction has chosen it, so it admits no call
-	rivals    int    // other versions that are warming up or draining, for which its pin gives way
-	heir      *entry // the version that replaced it
-	pinning   int    // calls of Pin under way
-	draining  int    // calls of Evict that are waiting, behind which new calls wait
-	starved   bool   // has state, and a call has run out of memory
-	pinned    bool
-	farewell  Cause
+	// Manager.mu guards the rest. model, resident, remnant, cached and hostTables change only while moving is held too.
+	model      *torchbind.PagedModel // nil until parsed
+	info       torchbind.Info
+	footprint  torchbind.Footprint
+	arrived    bool // has been resident since it was parsed
+	resident   bool
+	remnant    int64  // bytes of its weights that a partial eviction left on the device
+	cached     bool   // has a copy in pinned memory, or is about to
+	hostTables bool   // calls read its tables in that copy
+	leaving    bool   // an eviction has chosen it, so it admits no call
+	rivals     int    // other versions that are warming up or draining, for which its pin gives way
+	heir       *entry // the version that replaced it
+	pinning    int    // calls of Pin under way
+	draining   int    // calls of Evict that are waiting, behind which new calls wait
+	starved    bool   // has state, and a call has run out of memory
+	pinned     bool
+	farewell   Cause
 
 	refs      int // keep it from being freed; its name is one
 	users     int // keep it from being evicted
@@ -49,6 +50,8 @@ type entry struct {
 	charged, kept, hosted, code int64
 
 	shapes    map[shapeKey]*shape
+	lastShape *shape
+	gathered  int64             // from tables, by a recent call on average
 	refusals  map[string]string // why capturing a method failed
 	lastUsed  time.Time
 	demand    eviction.Demand

@@ -34,6 +34,7 @@ const (
 	CauseRequested    Cause = "requested"     // Evict or EvictTo
 	CauseBudget       Cause = "budget"        // SetBudget
 	CauseWarmUp       Cause = "warm_up"       // to reset the state that examples wrote
+	CauseTables       Cause = "tables"        // its embedding tables changed places
 	CauseReplaced     Cause = "replaced"      // by a new version
 	CauseUnregistered Cause = "unregistered"
 	CauseClosed       Cause = "closed"
@@ -69,12 +70,17 @@ func (m *Manager) EvictTo(ctx context.Context, name string, tier Tier) error {
 	return named(name, m.evictWhenIdle(ctx, e, tier, CauseRequested))
 }
 
-func (m *Manager) evictWhenIdle(ctx context.Context, e *entry, to Tier, cause Cause) error {
+// drain holds a model's new calls back, until resume. m.mu is held.
+func (m *Manager) drain(e *entry) (resume func()) {
 	e.draining++
-	defer func() {
+	return func() {
 		e.draining--
 		m.signal()
-	}()
+	}
+}
+
+func (m *Manager) evictWhenIdle(ctx context.Context, e *entry, to Tier, cause Cause) error {
+	defer m.drain(e)()
 	for !e.pinned && (e.users > 0 || e.leaving || e.preparing != nil) {
 		if err := m.wait(ctx); err != nil {
 			return err
@@ -93,33 +99,46 @@ func (m *Manager) evict(e *entry, to Tier, cause Cause) {
 	if e.packed() && !m.device.IsCUDA() {
 		to = tierUnloaded
 	}
-	m.depart(e, 0, to, cause)
+	m.depart(e, departure{to: to, cause: cause})
 }
 
 // evictSome is evict for when only so many bytes are wanted.
 func (m *Manager) evictSome(e *entry, wanted int64, cause Cause) {
-	if e.packed() || m.config.DisablePartialEviction {
+	m.pressed = true
+	// A GPU reads all of a file again, whatever has stayed.
+	if e.packed() || m.config.DisablePartialEviction || m.device.IsCUDA() && !e.cached {
 		m.evict(e, TierHost, cause)
 		return
 	}
-	m.depart(e, eviction.Keep(e.mapped(), wanted, e.footprint.Step), TierHost, cause)
+	m.depart(e, departure{keep: eviction.Keep(e.mapped(), wanted, e.footprint.Step), to: TierHost, cause: cause})
 }
 
-// keepAll makes depart leave the device alone.
+// A departure says how far an entry goes down.
+type departure struct {
+	keep  int64 // bytes of its weights that stay on the device, or keepAll
+	to    Tier
+	cause Cause
+	// placesTables is for a change to hostTables.
+	placesTables, hostTables bool
+}
+
 const keepAll = math.MaxInt64
 
-// depart is evict, but the first keep bytes of the weights stay on the device.
-func (m *Manager) depart(e *entry, keep int64, to Tier, cause Cause) {
+// depart does the work of evict.
+func (m *Manager) depart(e *entry, d departure) {
+	if e.hostTables && d.to != TierHost { // its calls need the pinned copy
+		d.keep, d.placesTables = 0, true
+	}
 	e.leaving = true
 	e.refs++
 	m.leaving++
-	if to == tierUnloaded {
+	if d.to == tierUnloaded || d.placesTables {
 		m.dropGraphs(e)
 	}
 	var events []Eviction
 	m.unlocked(func() {
 		m.complain("evicting "+e.name, e.move(func() (err error) {
-			events, err = m.lower(e, keep, to, cause)
+			events, err = m.lower(e, d)
 			return err
 		}))
 		m.reportEvictions(events)
@@ -130,17 +149,21 @@ func (m *Manager) depart(e *entry, keep int64, to Tier, cause Cause) {
 	m.dropLocked(e)
 }
 
-// lower does the work of depart. e.moving is held.
-func (m *Manager) lower(e *entry, keep int64, to Tier, cause Cause) (events []Eviction, err error) {
+// lower is the part of depart that runs with e.moving held.
+func (m *Manager) lower(e *entry, d departure) (events []Eviction, err error) {
 	if e.model == nil {
 		return nil, nil
 	}
+	keep, to, cause := d.keep, d.to, d.cause
 	unmap, uncache := e.onDevice() && keep != keepAll, e.cached && to != TierHost
 	if to == tierUnloaded {
 		err = e.model.Close()
 	} else {
 		if unmap {
 			err = e.model.Trim(keep)
+		}
+		if d.placesTables {
+			err = errors.Join(err, e.model.PlaceTables(d.hostTables))
 		}
 		if uncache {
 			err = errors.Join(err, e.model.DropHostCopy())
@@ -156,6 +179,9 @@ func (m *Manager) lower(e *entry, keep int64, to Tier, cause Cause) (events []Ev
 		}
 		e.resident, e.remnant = false, keep
 		events = append(events, Eviction{e.name, TierDevice, e.tier(), held - keep, keep, cause})
+	}
+	if d.placesTables {
+		e.hostTables = d.hostTables
 	}
 	if uncache {
 		e.cached = false

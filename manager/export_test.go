@@ -16,8 +16,15 @@ func (m *Manager) HoldLoads() (release func()) {
 
 // HoldLane takes a lane away, until release.
 func (m *Manager) HoldLane() (release func()) {
-	l := <-m.lanes
-	return func() { m.lanes <- l }
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	l := m.idleLanes[0]
+	m.idleLanes = m.idleLanes[1:]
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.giveLane(l)
+	}
 }
 
 // Audit checks that a manager at rest has every place back, and has charged for the pages that the device holds.
@@ -25,6 +32,10 @@ func (m *Manager) Audit() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	taken := m.waiting + m.running + m.leaving + m.ledger.Calls() + len(m.awaited) + m.queue.inside + m.queue.Len()
+	taken += m.link.Len() + m.laneLine.Len() + m.config.Lanes - len(m.idleLanes)
+	if m.link.holder != nil {
+		taken++
+	}
 	var mapped, unpaged int64
 	for e := range m.entries {
 		taken += e.users + e.waiting + e.line.inside + e.line.Len()

@@ -59,6 +59,10 @@ type request struct {
 	shortages int
 	accepted  bool // has had a place in the queue, so a later attempt is not turned away
 
+	rehearsal bool // is the manager's own repeat of a call
+	onLane    int  // of a rehearsal
+	spread    bool // is to be rehearsed on the other lanes
+
 	hit           bool
 	came, boarded time.Time
 }
@@ -67,7 +71,11 @@ func (m *Manager) call(ctx context.Context, r *request, args []any) (_ any, err 
 	if r.arguments, err = torchbind.NewArguments(args...); err != nil {
 		return nil, err
 	}
-	return m.serve(ctx, r)
+	out, err := m.serve(ctx, r)
+	if err == nil && r.spread {
+		_ = m.rehearse(ctx, r) // failing that, each lane captures the call when it meets it
+	}
+	return out, err
 }
 
 func (m *Manager) prefetch(ctx context.Context, e *entry) error {
@@ -120,7 +128,7 @@ func (m *Manager) attempt(ctx context.Context, t *ticket) (any, error) {
 	}
 
 	m.mu.Lock()
-	err = m.setCap()
+	m.replays, err = 0, m.setCap()
 	m.mu.Unlock()
 	if err != nil {
 		m.finish(t, err)

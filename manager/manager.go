@@ -22,7 +22,6 @@ type Manager struct {
 	device     *torchbind.Device
 	callersCap int64 // on the allocator, which Close puts back
 	estimator  admission.Estimator
-	lanes      chan *lane // the idle ones
 	// parsers bounds concurrent loads, each of which takes a core and some tens of MiB.
 	parsers *semaphore.Weighted
 	// alive ends at Close, and with it the loads that no caller's context governs.
@@ -40,6 +39,9 @@ type Manager struct {
 	holders    map[*entry]struct{} // those that hold some of the budget
 	awaited    map[*entry]struct{} // those with calls that have no lane yet
 	queue      line                // for admission; see Note [Queues]
+	link       link
+	laneLine   line
+	idleLanes  []*lane
 	ledger     admission.Ledger
 	ballot     eviction.Ballot[*entry]
 	tick       int64     // numbers the calls
@@ -58,17 +60,13 @@ type Manager struct {
 	serials    int   // admitted calls of models with state
 	guesses    int   // admitted calls whose need is a guess
 	leaving    int   // evictions under way
+	pressed    bool  // a model has been evicted for room
+	replays    int   // in a row since libtorch last ran a call; negative once the cache has been emptied after that
 	graphs     list.List
 	laneGraphs [maxLanes]int
 	declined   int // captures, since the pools were last dropped
 	totals     Counters
 	cache      cacheState
-}
-
-// A lane is a torchbind.Lane and its number.
-type lane struct {
-	*torchbind.Lane
-	index int
 }
 
 const maxParsers = 4
@@ -93,7 +91,6 @@ func New(config Config) (*Manager, error) {
 	}
 	m := &Manager{
 		config: config, device: device, callersCap: device.MemoryCap(), estimator: admission.CPU,
-		lanes:   make(chan *lane, config.Lanes),
 		parsers: semaphore.NewWeighted(maxParsers),
 		names:   map[string]*entry{}, entries: map[*entry]struct{}{}, holders: map[*entry]struct{}{},
 		awaited: map[*entry]struct{}{},
@@ -123,7 +120,7 @@ func (m *Manager) start() error {
 			return err
 		}
 		m.hostUsed += staging
-		m.lanes <- &lane{l, index}
+		m.idleLanes = append(m.idleLanes, &lane{l, index})
 	}
 	return errors.Join(m.observe(), m.setCap())
 }
@@ -154,8 +151,8 @@ func (m *Manager) Close() (err error) {
 		// A SetBudget that is under way ends at its next step, since it sees that we are closed.
 		err = m.atHead(context.Background(), nil, func() (err error) {
 			m.unlocked(func() {
-				for len(m.lanes) > 0 {
-					err = errors.Join(err, (<-m.lanes).Close())
+				for _, l := range m.idleLanes {
+					err = errors.Join(err, l.Close())
 				}
 				err = errors.Join(err, m.release(), m.device.SetMemoryCap(m.callersCap))
 			})

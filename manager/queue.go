@@ -11,7 +11,8 @@ import (
 	"github.com/torchmem/torchmem/manager/internal/eviction"
 )
 
-// Note [Queues]. A call waits three times: in its model's line, in the queue for admission, and for a lane.
+// Note [Queues]. A call waits in its model's line, for the link if it needs a copy (see Note [The link]), in the queue for
+// admission, and for a lane.
 //
 // Only a few calls of one model are let in from its line at a time, and the others hold no memory. So a call waits for a
 // few calls of each busy model, not for all of a flood, and a flooded model can be evicted after those few.
@@ -33,15 +34,22 @@ type waiter struct {
 	err      error
 }
 
+func ticketAt(place *list.Element) *ticket { return place.Value.(*waiter).ticket }
+
 // take returns when the caller has a place, or has been sent away with an error. m.mu is held, except while waiting.
 func (m *Manager) take(ctx context.Context, l *line, places int, t *ticket) error {
 	if l.inside < places {
 		l.inside++
 		return nil
 	}
+	return m.await(ctx, l, t)
+}
+
+// await stands in a line until it is answered. m.mu is held, except while waiting.
+func (m *Manager) await(ctx context.Context, l *line, t *ticket) error {
 	w := &waiter{ticket: t, answered: make(chan struct{})}
 	place := l.PushBack(w)
-	if t != nil && t.retry && l != &m.queue {
+	if t != nil && t.retry && l != &m.queue && !t.rehearsal {
 		l.MoveToFront(place)
 	}
 	m.unlocked(func() {
@@ -83,7 +91,7 @@ func (m *Manager) join(t *ticket) error {
 				longest = other
 			}
 		}
-		if longest.line.Len() <= e.line.Len()+1 || longest.line.Back().Value.(*waiter).ticket.retry {
+		if longest.line.Len() <= e.line.Len()+1 || ticketAt(longest.line.Back()).retry {
 			return err
 		}
 		m.stopWaiting(longest.line.answer(longest.line.Back(), fmt.Errorf("%w, and this model had the most calls waiting", err)))
@@ -118,7 +126,7 @@ func (m *Manager) standInLine(ctx context.Context, t *ticket) error {
 	return err
 }
 
-// errOvertook sends a ticket that has been admitted out of the queue.
+// errOvertook sends a ticket out of a line that it has no more need to stand in.
 var errOvertook = errors.New("admitted out of turn")
 
 // atHead runs work as the head of the queue, unless the ticket, which may be nil, overtakes. m.mu is held, except while
@@ -143,7 +151,7 @@ func (m *Manager) atHead(ctx context.Context, t *ticket, work func() error) erro
 func (m *Manager) yield(patience time.Duration) {
 	m.yielding = time.Now().Add(patience)
 	for place := m.queue.Front(); place != nil; {
-		next, t := place.Next(), place.Value.(*waiter).ticket
+		next, t := place.Next(), ticketAt(place)
 		if t == nil {
 			return // a change of budget, or Close
 		}

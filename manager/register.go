@@ -40,9 +40,6 @@ func WithIdleTimeout(timeout time.Duration) Option {
 // use they are waited for, unless that would leave a lane idle. The default is 0.
 func WithPriority(priority int) Option { return func(r *registration) { r.priority = priority } }
 
-// warmUpCalls lets the profiling executor reach its optimised code, and a replayable call be captured and replayed.
-const warmUpCalls = 3
-
 // Register names a file that torch.jit.save wrote. Without examples it only checks the archive, and the model is
 // loaded by its first call.
 //
@@ -140,27 +137,6 @@ func (m *Manager) open(name, path string, r registration) (*entry, error) {
 	}
 	m.entries[e] = struct{}{}
 	return e, nil
-}
-
-func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) error {
-	for _, example := range examples {
-		// Idle lanes are used in rotation, so each gets its share of these calls.
-		for range warmUpCalls * m.config.Lanes {
-			if _, err := m.call(ctx, &request{entry: e, method: example.method}, example.args); err != nil {
-				return fmt.Errorf("warming up: %w", err)
-			}
-		}
-	}
-	m.mu.Lock()
-	var err error
-	if e.stateful() {
-		err = m.evictWhenIdle(ctx, e, tierUnloaded, CauseWarmUp)
-	}
-	m.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return m.prefetch(ctx, e)
 }
 
 // Unregister removes a name at once, and waits until the calls that have begun are done and the model is freed. If ctx

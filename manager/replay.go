@@ -16,7 +16,7 @@ import (
 type graph struct {
 	*torchbind.Graph
 	entry *entry
-	slot  **graph
+	shape *shape
 	lane  int
 	place *list.Element
 }
@@ -26,6 +26,8 @@ const (
 	maxCaptureFailures = 3
 	// maxDeclined is how many captures may be declined for want of pool memory before all graphs make way for new ones.
 	maxDeclined = 1000
+	// A model with more than fewShapes signatures may not see one again soon, so it must have run repeats times on a lane.
+	fewShapes, repeats = 8, 6
 )
 
 // errNoGraph sends a call through libtorch.
@@ -63,8 +65,13 @@ func (m *Manager) replay(ctx context.Context, t *ticket) (any, error) {
 		}
 		return nil, errAgain
 	}
-	if err == nil {
+	if err == nil && !t.rehearsal {
 		m.count(t.entry, func(c *Counters) { c.Replays++ })
+		m.called(t, g.shape)
+		t.spread = m.spreads(g.shape)
+		if m.replays >= 0 {
+			m.replays++
+		}
 	}
 	return out, err
 }
@@ -86,7 +93,7 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 	switch {
 	case t.onGraph:
 		return nil, errAgain // the graph has been dropped since
-	case s == nil || !s.ran[t.lane.index] || s.failures >= maxCaptureFailures || s.Peak > m.poolLimit():
+	case s == nil || !m.worthCapturing(t, s):
 		return nil, errNoGraph
 	case m.pools > m.poolLimit():
 		if m.declined++; m.declined > maxDeclined {
@@ -95,6 +102,15 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 		return nil, errNoGraph
 	}
 	return m.capture(t, s)
+}
+
+// worthCapturing weighs a capture, which takes as long as a few calls, and the pool memory that it may add.
+func (m *Manager) worthCapturing(t *ticket, s *shape) bool {
+	runs := s.runs[t.lane.index]
+	if runs == 0 || s.failures >= maxCaptureFailures || s.Peak > m.poolLimit()/int64(m.config.Lanes) {
+		return false
+	}
+	return len(t.entry.shapes) <= fewShapes || runs >= repeats || s.streak >= 2 && t.entry.lastShape == s || t.rehearsal
 }
 
 // capture records the ticket's call. Nothing runs, so after a failure the call can still take the plain path.
@@ -130,8 +146,8 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 		return nil, errNoGraph
 	}
 
-	g := &graph{Graph: captured, entry: t.entry, slot: &s.graphs[t.lane.index], lane: t.lane.index}
-	*g.slot, g.place = g, m.graphs.PushFront(g)
+	g := &graph{Graph: captured, entry: t.entry, shape: s, lane: t.lane.index}
+	s.graphs[g.lane], g.place = g, m.graphs.PushFront(g)
 	m.laneGraphs[g.lane]++
 	m.ledger.Graphs += g.DriverBytes()
 	m.count(t.entry, func(c *Counters) { c.Captures++ })
@@ -162,7 +178,7 @@ func (m *Manager) closeGraphs(graphs ...*graph) {
 	}
 	poolDies := false
 	for _, g := range graphs {
-		*g.slot = nil
+		g.shape.graphs[g.lane] = nil
 		m.graphs.Remove(g.place)
 		m.laneGraphs[g.lane]--
 		poolDies = poolDies || m.laneGraphs[g.lane] == 0
@@ -198,6 +214,9 @@ func (m *Manager) graphsWhere(match func(*graph) bool) (found []*graph) {
 }
 
 func (m *Manager) dropGraphs(e *entry) {
+	for _, s := range e.shapes {
+		s.spread = false
+	}
 	m.closeGraphs(m.graphsWhere(func(g *graph) bool { return g.entry == e })...)
 }
 
@@ -206,8 +225,8 @@ func (m *Manager) dropAllGraphs() {
 	m.declined = 0
 	for e := range m.entries {
 		for _, s := range e.shapes {
-			clear(s.ran)
-			s.failures = 0
+			clear(s.runs)
+			s.failures, s.spread = 0, false
 		}
 	}
 	m.closeGraphs(m.graphsWhere(func(*graph) bool { return true })...)

@@ -106,31 +106,45 @@ func (m *Manager) prepare(ctx context.Context, e *entry) error {
 		return nil
 	}
 	return m.share(ctx, e, &e.preparing, 0, func() error {
-		if err := m.parse(e); err != nil {
+		if err := m.parse(e, onGPU); err != nil {
 			return err
 		}
 		return m.copyToHost(e)
 	})
 }
 
-// parse loads the model's code. e.moving is held.
-func (m *Manager) parse(e *entry) error {
+// parse loads the model's code. With cache, it makes the pinned copy meanwhile if there is room. e.moving is held.
+func (m *Manager) parse(e *entry, cache bool) error {
 	if e.model != nil {
 		return nil
 	}
 	if err := m.parsers.Acquire(m.alive, 1); err != nil {
 		return err
 	}
-	options := torchbind.PagingOptions{MovableWeights: m.config.DisablePaging, Poison: m.config.poison}
-	began := time.Now()
-	model, err := m.device.LoadPaged(m.alive, e.file, options)
-	m.parsers.Release(1)
-	if err != nil {
-		return err
-	}
+	defer m.parsers.Release(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e.model, e.info, e.footprint, e.parseTime = model, model.Info(), model.Footprint(), time.Since(began)
+	options := torchbind.PagingOptions{MovableWeights: m.config.DisablePaging, Poison: m.config.poison}
+	var (
+		model    *torchbind.PagedModel
+		reserved int64
+		cached   bool
+		err      error
+	)
+	if size := e.file.Footprint(m.device); cache && m.hostUsed+size <= m.hostBudget {
+		options.HostCopy, reserved = true, size
+	}
+	m.hostUsed += reserved
+	began := time.Now()
+	m.unlocked(func() {
+		if model, err = m.device.LoadPaged(m.alive, e.file, options); err == nil {
+			cached = model.HasHostCopy()
+		}
+	})
+	if m.hostUsed -= reserved; err != nil {
+		return err
+	}
+	e.model, e.cached, e.info, e.footprint, e.parseTime = model, cached, model.Info(), model.Footprint(), time.Since(began)
 	m.count(e, func(c *Counters) { c.Loads++ })
 	m.settle(e)
 	return nil
@@ -184,7 +198,7 @@ func (m *Manager) swapIn(e *entry) error {
 		m.mu.Lock()
 		charged := e.charged
 		m.mu.Unlock()
-		if err := m.parse(e); err != nil {
+		if err := m.parse(e, false); err != nil {
 			return err
 		}
 		m.mu.Lock()
@@ -211,6 +225,9 @@ func (m *Manager) swapIn(e *entry) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	moved := max(0, e.info.WeightsBytes-e.remnant)
+	if e.hostTables {
+		moved = max(0, moved-e.footprint.Tables)
+	}
 	e.remnant = 0 // a swap-in that fails leaves nothing behind
 	if unload {
 		e.model = nil

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/torchmem/torchmem/manager/internal/admission"
@@ -16,13 +17,16 @@ type shapeKey struct{ method, signature string }
 type shape struct {
 	admission.Sample
 	lastUsed time.Time
-	ran      []bool   // by lane: libraries there have made their plans for it
+	gathered int64    // from tables, by its last run
+	runs     []int    // by lane, through libtorch; after one, libraries there have made their plans for it
 	graphs   []*graph // by lane
 	failures int      // of captures
+	streak   int      // of the model's calls in a row
+	spread   bool     // has been rehearsed on every lane
 }
 
-func (t *ticket) shape() *shape {
-	return t.entry.shapes[shapeKey{t.method, string(t.arguments.Signature())}]
+func (r *request) shape() *shape {
+	return r.entry.shapes[shapeKey{r.method, string(r.arguments.Signature())}]
 }
 
 // need estimates what the ticket will take from the allocator. m.mu is held.
@@ -66,6 +70,21 @@ func (s *shape) captured() bool {
 	return true
 }
 
+func (s *shape) anyGraph() *graph { return cmp.Or(s.graphs...) }
+
+// called follows each call that succeeds. m.mu is held.
+func (m *Manager) called(t *ticket, s *shape) {
+	if t.rehearsal {
+		return
+	}
+	e := t.entry
+	if e.lastShape != s {
+		e.lastShape, s.streak = s, 0
+	}
+	s.streak++
+	e.noteGathered(s.gathered)
+}
+
 // measured learns from a call that libtorch ran.
 func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 	if err != nil && !usage.Starved {
@@ -89,7 +108,9 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 	}
 	// Old peaks fade: a first call includes workspaces, and a model that branches on its data has no one peak.
 	s.Peak, s.lastUsed = max(usage.Peak, s.Peak-s.Peak/8), time.Now()
-	s.ran[t.lane.index] = true
+	s.runs[t.lane.index]++
+	s.gathered = usage.Gathered
+	m.called(t, s)
 	if usage.Starved {
 		s.Peak = max(s.Peak, t.need)
 	}
@@ -97,7 +118,7 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 
 func (m *Manager) addShape(t *ticket) *shape {
 	e := t.entry
-	s := &shape{ran: make([]bool, m.config.Lanes), graphs: make([]*graph, m.config.Lanes), lastUsed: time.Now()}
+	s := &shape{runs: make([]int, m.config.Lanes), graphs: make([]*graph, m.config.Lanes), lastUsed: time.Now()}
 	s.Input = admission.Input(t.arguments.Size())
 	e.shapes[shapeKey{t.method, string(t.arguments.Signature())}] = s
 	if len(e.shapes) > maxShapes {

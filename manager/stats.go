@@ -42,6 +42,8 @@ type Stats struct {
 	// and resident memory on the CPU. It is nil if NVML cannot say.
 	Process *int64 `json:"process_bytes"`
 
+	Lanes int `json:"lanes"`
+
 	HostBudget int64 `json:"host_budget_bytes"`
 	HostUsed   int64 `json:"host_used_bytes"`
 
@@ -60,6 +62,7 @@ type ModelStats struct {
 	Path        string    `json:"path"`
 	Tier        Tier      `json:"tier"`
 	Pinned      bool      `json:"pinned"`
+	HostTables  bool      `json:"host_tables"` // calls read its embedding tables in pinned host memory
 	InUse       bool      `json:"in_use"`
 	DeviceBytes int64     `json:"device_bytes"` // its part of [Stats.Weights]
 	HostBytes   int64     `json:"host_bytes"`   // its part of [Stats.HostUsed]
@@ -85,7 +88,7 @@ func (m *Manager) snapshot() Stats {
 	defer m.mu.Unlock()
 	m.note(m.observe())
 	stats := Stats{
-		Device: m.device.String(), Budget: m.budget, Available: m.ledger.Budget,
+		Device: m.device.String(), Budget: m.budget, Available: m.ledger.Budget, Lanes: m.config.Lanes,
 		Used: m.ledger.Used(), Weights: m.ledger.Weights, Reserved: m.ledger.Reserved, Graphs: m.ledger.Graphs,
 		HostBudget: m.hostBudget, HostUsed: m.hostUsed, Waiting: m.waiting, Running: m.running, CacheEmpties: m.cache.empties,
 		Counters: m.totals, Models: make([]ModelStats, 0, len(m.names)),
@@ -97,7 +100,7 @@ func (m *Manager) snapshot() Stats {
 			info.Methods[i].NoReplay = m.noReplay(e, method)
 		}
 		stats.Models = append(stats.Models, ModelStats{
-			Name: e.name, Path: e.file.Path(), Tier: e.tier(), Pinned: e.pinned, InUse: e.users > 0,
+			Name: e.name, Path: e.file.Path(), Tier: e.tier(), Pinned: e.pinned, HostTables: e.hostTables, InUse: e.users > 0,
 			DeviceBytes: e.charged, HostBytes: e.hosted, LastUsed: e.lastUsed, Info: info, Counters: e.counters,
 		})
 	}

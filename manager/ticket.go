@@ -25,6 +25,7 @@ type ticket struct {
 	guessed  bool // its need has not been measured
 	onGraph  bool // was admitted with no room to run in, because every lane has its graph
 	lane     *lane
+	overdue  time.Time // when it stops letting others have the link first
 
 	model      *torchbind.PagedModel
 	replayable bool
@@ -64,7 +65,13 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 			return err
 		}
 	}
+	if err := m.placeTables(ctx, e); err != nil {
+		return err
+	}
 	if err := m.takeTurn(ctx, t); err != nil {
+		return err
+	}
+	if err := m.takeLink(ctx, t); err != nil {
 		return err
 	}
 	if err := m.admit(ctx, t); err != nil {
@@ -74,6 +81,7 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 		return err
 	}
 	t.model = e.model
+	m.copiesQueued(t)
 	if t.arguments == nil {
 		return nil
 	}
@@ -105,27 +113,6 @@ func (m *Manager) takeTurn(ctx context.Context, t *ticket) (err error) {
 	return err
 }
 
-func (m *Manager) takeLane(ctx context.Context, t *ticket) (err error) {
-	select {
-	case t.lane = <-m.lanes:
-	default:
-		m.unlocked(func() {
-			select {
-			case t.lane = <-m.lanes:
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
-		})
-	}
-	if err != nil {
-		return err
-	}
-	m.stopWaiting(t)
-	m.running++
-	t.boarded = time.Now()
-	return m.lost
-}
-
 // finish gives back all that the ticket holds.
 func (m *Manager) finish(t *ticket, err error) {
 	e := t.entry
@@ -136,8 +123,8 @@ func (m *Manager) finish(t *ticket, err error) {
 		if m.running--; t.started {
 			m.note(m.observe())
 		}
-		m.lanes <- t.lane
-		if err == nil {
+		m.giveLane(t.lane)
+		if err == nil && !t.rehearsal {
 			m.count(e, func(c *Counters) { c.Calls++ })
 		}
 	}
@@ -149,6 +136,7 @@ func (m *Manager) finish(t *ticket, err error) {
 		e.lastUsed = time.Now()
 		m.settle(e)
 	}
+	m.passLink(t)
 	if t.serial {
 		<-e.turn
 	}

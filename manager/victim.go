@@ -76,7 +76,7 @@ func (m *Manager) makeHostRoom(bytes int64) bool {
 		if m.hostUsed-spare+bytes > m.hostBudget {
 			return false
 		}
-		m.depart(victim, keepAll, TierFile, CauseHostPressure)
+		m.depart(victim, departure{keep: keepAll, to: TierFile, cause: CauseHostPressure})
 	}
 	return true
 }

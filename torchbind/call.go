@@ -30,9 +30,9 @@ func (l *Lane) Run(ctx context.Context, call Call) (any, error) {
 
 type callBody func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error)
 
-func (l *Lane) submit(ctx context.Context, call Call, alone bool, body callBody) (any, error) {
+func (l *Lane) submit(ctx context.Context, call Call, captures bool, body callBody) (any, error) {
 	m, usage, entered := call.Model, Usage{}, false
-	j := &job{arguments: call.Arguments, alone: alone, ended: func(err error) {
+	j := &job{arguments: call.Arguments, captures: captures, ended: func(err error) {
 		if entered {
 			m.leave()
 		}

@@ -36,7 +36,8 @@ var (
 	ErrNotResident = errors.New("the model's weights are not on the device")
 	// ErrNotStaged means that a call's tensors are too large for its [Lane] to capture.
 	ErrNotStaged = errors.New("the call does not fit the staging buffer")
-	// ErrStaleGraph means that a [Graph] must be captured again, because workspaces were released or settings changed.
+	// ErrStaleGraph means that a [Graph] must be captured again, because workspaces were released, settings changed
+	// or its model's tables moved.
 	ErrStaleGraph = errors.New("the graph is out of date")
 )
 

@@ -43,8 +43,10 @@ func (f *File) ParseBytes() int64 { return alignedSize(f.eager) }
 
 // Footprint estimates [Footprint.Device] without parsing.
 func (f *File) Footprint(d *Device) int64 {
-	return roundUp(alignedSize(f.deferred)+alignedSize(f.eager), cmp.Or(d.pageBytes, int64(os.Getpagesize())))
+	return roundUp(f.rangeBytes(), cmp.Or(d.pageBytes, int64(os.Getpagesize())))
 }
+
+func (f *File) rangeBytes() int64 { return alignedSize(f.deferred) + alignedSize(f.eager) }
 
 // Close closes the file. Models loaded from it can no longer fetch weights from it.
 func (f *File) Close() error { return f.archive.Close() }

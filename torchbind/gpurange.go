@@ -31,8 +31,10 @@ type gpuRange struct {
 	stride int64
 	fences []*C.tm_fence
 
-	base   C.uint64_t
-	mapped int64
+	base C.uint64_t
+	// Memory lies behind the bytes from first to mapped. first is past the tables while they stay on the host.
+	first, mapped int64
+	tables        *hostMemory // where they stay, or nil
 }
 
 func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, error) {
@@ -56,6 +58,10 @@ func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, erro
 			return nil, errors.Join(err, r.free())
 		}
 		r.fences = append(r.fences, fence)
+		// Calls wait for the tables' fences too, wherever the tables are.
+		if err := r.fenceAll(); err != nil {
+			return nil, errors.Join(err, r.free())
+		}
 	}
 	if err := r.bind(); err != nil {
 		return nil, errors.Join(err, r.free())
@@ -63,12 +69,39 @@ func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, erro
 	return r, nil
 }
 
-func (r *gpuRange) bind() error { return check(C.tm_model_bind(r.program.handle, r.base)) }
+func (r *gpuRange) bind() error {
+	tableBase := r.base
+	if r.tables != nil {
+		tableBase = r.tables.onDevice
+	}
+	return check(C.tm_model_bind(r.program.handle, r.base, tableBase))
+}
 
-func (r *gpuRange) size() int64 { return r.total }
+// tablePages is the start of the range that holds nothing but tables.
+func (r *gpuRange) tablePages() int64 {
+	if !r.fixed {
+		return 0
+	}
+	page := max(r.program.device.pageBytes, hugePage)
+	return r.program.info.TableBytes / page * page
+}
+
+// placeTables makes calls read the tables in a host copy or, with nil, in the range, which must be empty.
+func (r *gpuRange) placeTables(host *hostMemory) error {
+	if r.tables, r.first = host, 0; host != nil {
+		r.first = r.tablePages()
+	}
+	r.mapped = r.first
+	return r.bind()
+}
+
+func (r *gpuRange) size() int64 { return r.total - r.first }
+
+// step is the size of each mapping but the last.
+func (r *gpuRange) step() int64 { return max(minSlab, r.stride) }
 
 // slab is the size of the mapping that starts at an offset.
-func (r *gpuRange) slab(at int64) int64 { return min(max(minSlab, r.stride), r.total-at) }
+func (r *gpuRange) slab(at int64) int64 { return min(r.step(), r.total-at) }
 
 // back makes sure that memory lies behind the first end bytes.
 func (r *gpuRange) back(end int64) error {
@@ -108,9 +141,10 @@ func (r *gpuRange) copyIn(at int64, data []byte) error {
 func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (err error) {
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, r.fenceAll(), r.empty())
+			err = errors.Join(err, r.fenceAll(), r.trim(0))
 		}
 	}()
+	kept := r.mapped
 	if host == nil {
 		if err := r.back(r.used); err != nil {
 			return err
@@ -121,9 +155,8 @@ func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (er
 			return err
 		}
 	}
-	for i, fence := range r.fences {
-		if host != nil {
-			start, end := int64(i)*r.stride, min(int64(i+1)*r.stride, r.used)
+	for i := kept / r.stride; i < int64(len(r.fences)); i++ {
+		if start, end := max(i*r.stride, kept), min((i+1)*r.stride, r.used); host != nil && start < end {
 			if err := r.back(end); err != nil {
 				return err
 			}
@@ -131,7 +164,7 @@ func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (er
 				return err
 			}
 		}
-		if err := check(C.tm_fence_record(r.program.device.index, fence)); err != nil {
+		if err := check(C.tm_fence_record(r.program.device.index, r.fences[i])); err != nil {
 			return err
 		}
 	}
@@ -149,28 +182,31 @@ func (r *gpuRange) fenceAll() error {
 	return check(C.tm_fence_record(r.program.device.index, r.fences[len(r.fences)-1]))
 }
 
-func (r *gpuRange) wait() error {
-	if len(r.fences) == 0 {
+func (r *gpuRange) wait() error { return r.waitUntil(0) }
+
+// waitUntil returns when at most so many bytes have yet to arrive.
+func (r *gpuRange) waitUntil(left int64) error {
+	if left >= r.used {
 		return nil
 	}
-	return check(C.tm_fence_wait(r.program.device.index, r.fences[len(r.fences)-1]))
+	return check(C.tm_fence_wait(r.program.device.index, r.fences[(r.used-left-1)/r.stride]))
 }
 
-func (r *gpuRange) empty() error {
-	if r.mapped == 0 {
+func (r *gpuRange) trim(keep int64) error {
+	device, from, to := r.program.device.index, r.first+keep, r.mapped
+	if from >= to {
 		return nil
 	}
-	device, mapped := r.program.device.index, r.mapped
-	r.mapped = 0
+	r.mapped = from
 	var err error
 	if r.poison {
-		err = errors.Join(r.spoil(0, mapped), r.fenceAll())
+		err = errors.Join(r.spoil(from, to-from), r.fenceAll())
 	}
 	err = errors.Join(err, r.wait()) // a call can end before weights that it never reads have arrived
 	if !r.fixed {
 		return cmp.Or(err, check(C.tm_block_free(device, r.base)))
 	}
-	for at := int64(0); at < mapped; at += r.slab(at) {
+	for at := from; at < to; at += r.slab(at) {
 		err = cmp.Or(err, check(C.tm_pages_unmap(device, r.base+C.uint64_t(at), C.int64_t(r.slab(at)))))
 	}
 	return err

@@ -20,14 +20,15 @@ type Graph struct {
 	model     *PagedModel
 	signature []int64
 	epoch     int
+	placing   int // the model's, at the capture
 	nodes     int64
 }
 
 // Capture records a call on a GPU without running it. The lane must have run the same signature with Interpret set, so
-// that libraries have made their plans. It fails if the method reads a tensor's value on the host. Other lanes pause.
+// that libraries have made their plans. It fails if the method reads a tensor's value on the host. Other lanes can
+// only replay meanwhile.
 func (l *Lane) Capture(call Call) (*Graph, error) {
 	g := &Graph{lane: l, model: call.Model}
-	// While any stream captures, the allocator will not flush its cache for the others, whose calls could then fail.
 	_, err := l.submit(context.Background(), call, true, func(j *job, method int, options C.tm_options, usage *Usage) (*C.tm_result, error) {
 		switch reason := call.Model.info.Methods[method].NoReplay; {
 		case !l.device.IsCUDA():
@@ -45,6 +46,7 @@ func (l *Lane) Capture(call Call) (*Graph, error) {
 		options.staged = C.int64_t(j.staged)
 		err := check(C.tm_graph_capture(l.handle, call.Model.handle, C.int64_t(method), j.values, &options, &used, &handle, &nodes))
 		*usage, g.handle, g.nodes, g.epoch = usageOf(used), handle, int64(nodes), graphEpoch
+		g.placing = call.Model.placing
 		return nil, err
 	})
 	if err != nil {
@@ -72,11 +74,11 @@ func (g *Graph) Replay(ctx context.Context, arguments *Arguments) (any, error) {
 		return nil, err
 	}
 	defer g.model.leave()
-	if err := g.lane.enter(ctx, &held, false); err != nil {
+	if err := g.lane.enter(ctx, &held, nil); err != nil {
 		return nil, err
 	}
 	defer g.lane.leave()
-	if g.epoch != graphEpoch {
+	if g.epoch != graphEpoch || g.placing != g.model.placing {
 		return nil, ErrStaleGraph
 	}
 	arguments.stage(g.lane.staging.bytes, func(int, []byte) {})

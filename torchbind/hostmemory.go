@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
 	"unsafe"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,6 +23,7 @@ type hostMemory struct {
 	mapping  []byte
 	bytes    []byte
 	pinnedOn *Device
+	onDevice C.uint64_t // where that device's kernels see it
 }
 
 func hostSize(size int64) int64 { return roundUp(size, int64(os.Getpagesize())) }
@@ -40,11 +44,41 @@ func newHostMemory(size int64) (*hostMemory, error) {
 	return &hostMemory{mapping: mapping, bytes: mapping[start : start+size : start+size]}, nil
 }
 
+// newPinnedMemory gives zeroed memory that is pinned for a GPU.
+func newPinnedMemory(d *Device, size int64) (*hostMemory, error) {
+	h, err := newHostMemory(size)
+	if err != nil {
+		return nil, err
+	}
+	h.touch()
+	if err := h.pin(d); err != nil {
+		return nil, errors.Join(err, h.free())
+	}
+	return h, nil
+}
+
+// touch takes the pages, on several cores. Pinning them is then many times faster than if the driver faults them in.
+func (h *hostMemory) touch() {
+	const maxWorkers = 16
+	var workers errgroup.Group
+	workers.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
+	for stretch := range slices.Chunk(h.bytes, 4*hugePage) {
+		workers.Go(func() error {
+			for page := range slices.Chunk(stretch, os.Getpagesize()) {
+				page[0] = 0
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait()
+}
+
 func (h *hostMemory) pin(d *Device) error {
-	if err := check(C.tm_host_pin(d.index, unsafe.Pointer(&h.bytes[0]), C.int64_t(len(h.bytes)))); err != nil {
+	var mapped C.uint64_t
+	if err := check(C.tm_host_pin(d.index, unsafe.Pointer(&h.bytes[0]), C.int64_t(len(h.bytes)), &mapped)); err != nil {
 		return fmt.Errorf("pinning %d bytes of host memory: %w", len(h.bytes), err)
 	}
-	h.pinnedOn = d
+	h.pinnedOn, h.onDevice = d, mapped
 	d.pinned.Add(int64(len(h.bytes)))
 	return nil
 }
@@ -59,9 +93,9 @@ func (h *hostMemory) free() (err error) {
 		return nil
 	}
 	if d := h.pinnedOn; d != nil {
-		cudaBusy.RLock() // unpinning may synchronise the device, which a capture forbids
+		capturing.RLock() // unpinning may synchronise the device, which a capture forbids
 		err = check(C.tm_host_unpin(d.index, unsafe.Pointer(&h.bytes[0])))
-		cudaBusy.RUnlock()
+		capturing.RUnlock()
 		d.pinned.Add(-int64(len(h.bytes)))
 	}
 	err = errors.Join(err, unix.Munmap(h.mapping))

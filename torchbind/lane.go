@@ -16,7 +16,7 @@ type Lane struct {
 	life    *lifetime
 	device  *Device
 	turn    chan struct{} // holds a token while the lane is in use
-	busy    sync.Locker   // the side of cudaBusy that the token's holder has
+	side    sync.Locker   // of capturing, that the token's holder has; nil for a replay
 	thread  *thread
 	handle  *C.tm_lane
 	staging *hostMemory
@@ -27,11 +27,8 @@ func (d *Device) NewLane(stagingBytes int64) (*Lane, error) {
 	l := &Lane{device: d, turn: make(chan struct{}, 1), staging: &hostMemory{}}
 	var err error
 	if d.IsCUDA() && stagingBytes > 0 {
-		if l.staging, err = newHostMemory(stagingBytes); err != nil {
+		if l.staging, err = newPinnedMemory(d, stagingBytes); err != nil {
 			return nil, err
-		}
-		if err := l.staging.pin(d); err != nil {
-			return nil, errors.Join(err, l.staging.free())
 		}
 	}
 	l.thread = startThread()
@@ -57,8 +54,8 @@ func (l *Lane) Close() error {
 	})
 }
 
-// enter takes the lane, and adds it to held. leave undoes all but that. With alone, no other GPU call runs meanwhile.
-func (l *Lane) enter(ctx context.Context, held *uses, alone bool) error {
+// enter takes the lane, and adds it to held. leave undoes all but that. On a GPU it locks side, if that is not nil.
+func (l *Lane) enter(ctx context.Context, held *uses, side sync.Locker) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -71,17 +68,20 @@ func (l *Lane) enter(ctx context.Context, held *uses, alone bool) error {
 		return ctx.Err()
 	}
 	if l.device.IsCUDA() {
-		if l.busy = cudaBusy.RLocker(); alone {
-			l.busy = &cudaBusy
+		cudaBusy.RLock()
+		if l.side = side; side != nil {
+			side.Lock()
 		}
-		l.busy.Lock()
 	}
 	return nil
 }
 
 func (l *Lane) leave() {
 	if l.device.IsCUDA() {
-		l.busy.Unlock()
+		if l.side != nil {
+			l.side.Unlock()
+		}
+		cudaBusy.RUnlock()
 	}
 	<-l.turn
 }
@@ -89,7 +89,7 @@ func (l *Lane) leave() {
 // A job is work for a lane's thread.
 type job struct {
 	arguments *Arguments
-	alone     bool
+	captures  bool
 	held      uses // released when the job has ended
 	// run may call release once it has no more need of the caller's tensors. Its result may be nil.
 	run func(*job) (*C.tm_result, error)
@@ -123,7 +123,11 @@ func (j *job) end(err error) {
 
 // run does a job. If ctx ends first it returns, and the job runs on to its end.
 func (l *Lane) run(ctx context.Context, j *job) (any, error) {
-	if err := l.enter(ctx, &j.held, j.alone); err != nil {
+	side := capturing.RLocker()
+	if j.captures {
+		side = &capturing
+	}
+	if err := l.enter(ctx, &j.held, side); err != nil {
 		j.end(err)
 		return nil, err
 	}

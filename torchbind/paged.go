@@ -17,6 +17,9 @@ type PagingOptions struct {
 	// Poison overwrites memory before it is filled and, on a GPU, before it is freed. A test then sees any read of
 	// weights that are not there.
 	Poison bool
+	// HostCopy tries [PagedModel.CopyToHost] too, which takes less time than afterwards, because memory is pinned while the
+	// code is parsed. That takes [File.Footprint] bytes. [PagedModel.HasHostCopy] says whether it worked.
+	HostCopy bool
 }
 
 // A PagedModel is a model whose weights can leave the device and come back, while its code and its state stay. It
@@ -25,7 +28,8 @@ type PagedModel struct {
 	program
 	source  *source
 	weights weightRange
-	fixed   Footprint    // all but State
+	fixed   Footprint    // all but Device and State
+	size    atomic.Int64 // of the range, which depends on where the tables are
 	state   atomic.Int64 // bytes of loose weights when they last moved
 
 	moving sync.Mutex // guards the next three, and is held through each change of residence
@@ -35,6 +39,7 @@ type PagedModel struct {
 
 	calls    sync.RWMutex // held for reading by each call
 	resident bool
+	placing  int // counts the times that the tables changed address
 }
 
 // Footprint says what memory a [PagedModel] takes.
@@ -48,12 +53,18 @@ type Footprint struct {
 	State int64
 	// Kept is host memory that only Close frees: packed weights, and weights that the file does not hold as they are.
 	Kept int64
-	// Step is the unit in which [PagedModel.Trim] can keep weights. It is zero on a GPU, and for a model with state.
+	// Step is the unit in which [PagedModel.Trim] can keep weights. It is zero for a model with state, or movable weights.
 	Step int64
+	// Tables is how much smaller Device is while the tables stay on the host. See [PagedModel.PlaceTables].
+	Tables int64
 }
 
-// LoadPaged parses a model and reads next to none of its weights. The file must stay open while the model is.
+// LoadPaged parses a model and, unless it is to make a host copy, reads next to none of its weights. The file must stay
+// open while the model is.
 func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOptions) (*PagedModel, error) {
+	if options.HostCopy && d.IsCUDA() {
+		return d.loadWithHostCopy(ctx, file, options)
+	}
 	p, layout, err := d.parse(ctx, file, true)
 	if err != nil {
 		return nil, err
@@ -83,7 +94,7 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 	if err != nil {
 		return nil, errors.Join(err, m.free())
 	}
-	m.fixed.Device = m.weights.size()
+	m.size.Store(m.weights.size())
 	m.life = newLifetime("model " + file.Path())
 	enlist(m, &m.program, file.Path(), (*PagedModel).weightRows)
 	return m, nil
@@ -94,7 +105,10 @@ func (m *PagedModel) placeOnGPU(size int64, options PagingOptions) error {
 	if err != nil {
 		return err
 	}
-	m.weights = weights
+	m.weights, m.fixed.Tables = weights, weights.tablePages()
+	if weights.fixed && m.info.State == "" {
+		m.fixed.Step = weights.step()
+	}
 	for i := range m.info.Methods {
 		if method := &m.info.Methods[i]; !weights.fixed && method.NoReplay == "" {
 			method.NoReplay = "the weights change address, because virtual memory management is missing or switched off"
@@ -109,7 +123,7 @@ func (m *PagedModel) Info() Info { return m.info }
 // Footprint gives the model's sizes.
 func (m *PagedModel) Footprint() Footprint {
 	footprint := m.fixed
-	footprint.State = m.state.Load()
+	footprint.Device, footprint.State = m.size.Load(), m.state.Load()
 	return footprint
 }
 
@@ -122,40 +136,6 @@ func (m *PagedModel) move(change func() error) error {
 	m.moving.Lock()
 	defer m.moving.Unlock()
 	return change()
-}
-
-// CopyToHost reads the weights into pinned memory, from where they reach a GPU at the speed of the bus.
-func (m *PagedModel) CopyToHost(ctx context.Context) error {
-	return m.move(func() error {
-		if m.host != nil || m.fixed.HostCopy == 0 {
-			return nil
-		}
-		host, err := newHostMemory(m.fixed.HostCopy)
-		if err != nil {
-			return err
-		}
-		// Pinning pages that are already there is many times faster than having the driver fault them in.
-		if err = m.source.read(ctx, host.bytes, 0); err == nil {
-			err = host.pin(m.device)
-		}
-		if err != nil {
-			return errors.Join(err, host.free())
-		}
-		m.host = host
-		return nil
-	})
-}
-
-// DropHostCopy undoes [PagedModel.CopyToHost]. Weights on the device stay.
-func (m *PagedModel) DropHostCopy() error { return m.move(m.dropHostCopy) }
-
-func (m *PagedModel) dropHostCopy() error {
-	if m.host == nil {
-		return nil
-	}
-	err := errors.Join(m.weights.wait(), m.host.free())
-	m.host = nil
-	return err
 }
 
 // SwapIn makes the model resident, from its host copy or else from the file, and moves only what is missing. From a host
@@ -180,7 +160,7 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 			m.hold(0)
 			return errors.Join(err, m.park())
 		}
-		m.hold(m.fixed.Device)
+		m.hold(m.weights.size())
 		m.calls.Lock()
 		defer m.calls.Unlock()
 		m.resident = true
@@ -191,6 +171,18 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 
 // Wait returns when the copies that SwapIn queued have ended.
 func (m *PagedModel) Wait() error { return m.move(func() error { return m.weights.wait() }) }
+
+// WaitUntil returns when all but the last bytes of those copies have ended. It holds up no other method but Close.
+func (m *PagedModel) WaitUntil(bytes int64) error {
+	if err := m.life.use(); err != nil {
+		return err
+	}
+	defer m.life.done()
+	if weights, ok := m.weights.(*gpuRange); ok {
+		return weights.waitUntil(max(bytes, 0))
+	}
+	return nil
+}
 
 // Evict waits for running calls and gives the model's device memory back. Only state is copied.
 func (m *PagedModel) Evict() error { return m.Trim(0) }
@@ -229,10 +221,7 @@ func (m *PagedModel) unmap(keep int64) error {
 		return nil
 	}
 	defer m.hold(keep)
-	if keep > 0 {
-		return m.weights.(*cpuRange).trim(keep)
-	}
-	return m.weights.empty()
+	return m.weights.trim(keep)
 }
 
 func (m *PagedModel) hold(bytes int64) {

@@ -35,6 +35,7 @@ type part struct {
 type layout struct {
 	parts       []part
 	rangeBytes  int64
+	tableBytes  int64 // at the start of the range
 	opaqueBytes int64 // estimated from the file
 }
 
@@ -65,7 +66,7 @@ func (d *Device) parse(ctx context.Context, file *File, paged bool) (*program, l
 	}
 
 	p := &program{device: d, handle: handle}
-	l := layout{rangeBytes: int64(c.range_bytes)}
+	l := layout{rangeBytes: int64(c.range_bytes), tableBytes: int64(c.table_bytes)}
 	for _, cp := range unsafe.Slice(c.parts, c.part_count) {
 		next := part{data: unsafe.Slice((*byte)(cp.data), cp.size), offset: int64(cp.offset)}
 		if cp.record >= 0 {
@@ -85,7 +86,7 @@ func (d *Device) parse(ctx context.Context, file *File, paged bool) (*program, l
 	if err := cmp.Or(a.Unchanged(), err, p.describe()); err != nil {
 		return nil, layout{}, errors.Join(err, p.free())
 	}
-	p.info.WeightsBytes = int64(c.weights_bytes) + l.opaqueBytes
+	p.info.WeightsBytes, p.info.TableBytes = int64(c.weights_bytes)+l.opaqueBytes, l.tableBytes
 	return p, l, nil
 }
 
@@ -175,9 +176,13 @@ type Usage struct {
 	Peak int64
 	// Starved means that an allocation was refused meanwhile. If the call succeeded, a library made do with less.
 	Starved bool
+	// Gathered is the bytes of the rows that it picked from the model's tables, on a GPU. See [Info.TableBytes].
+	Gathered int64
 }
 
-func usageOf(c C.tm_usage) Usage { return Usage{int64(c.peak_bytes), c.starved != 0} }
+func usageOf(c C.tm_usage) Usage {
+	return Usage{int64(c.peak_bytes), c.starved != 0, int64(c.gathered_bytes)}
+}
 
 // maxOptimisedNodes is the largest model that libtorch's optimiser is given. Its time grows faster than the graph,
 // and passes a minute at 30,000 nodes.

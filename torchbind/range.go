@@ -13,13 +13,13 @@ import (
 type weightRange interface {
 	// size is what it takes while filled.
 	size() int64
-	// fill brings the weights in, from host if that is not nil. Copies from host may still be running when it returns.
+	// fill brings the missing weights in, from host if that is not nil. Copies from host may still be running when it returns.
 	// After a failure, the range is empty.
 	fill(ctx context.Context, from *source, host *hostMemory) error
 	// wait returns when the copies have ended.
 	wait() error
-	// empty gives the memory back. No call may be running.
-	empty() error
+	// trim gives back the memory past the first keep bytes. No call may be running.
+	trim(keep int64) error
 	// free gives the addresses of an empty range back.
 	free() error
 }
@@ -39,16 +39,16 @@ func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := check(C.tm_model_bind(p.handle, C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(memory.bytes)))))); err != nil {
+	base := C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(memory.bytes))))
+	if err := check(C.tm_model_bind(p.handle, base, base)); err != nil {
 		return nil, errors.Join(err, memory.free())
 	}
 	return &cpuRange{memory: memory, poison: poison}, nil
 }
 
-func (r *cpuRange) size() int64  { return int64(len(r.memory.bytes)) }
-func (r *cpuRange) wait() error  { return nil }
-func (r *cpuRange) empty() error { return r.trim(0) }
-func (r *cpuRange) free() error  { return r.memory.free() }
+func (r *cpuRange) size() int64 { return int64(len(r.memory.bytes)) }
+func (r *cpuRange) wait() error { return nil }
+func (r *cpuRange) free() error { return r.memory.free() }
 
 func (r *cpuRange) trim(keep int64) error {
 	r.kept = keep
@@ -63,7 +63,7 @@ func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error 
 		}
 	}
 	if err := from.read(ctx, r.memory.bytes, r.kept); err != nil {
-		return errors.Join(err, r.empty())
+		return errors.Join(err, r.trim(0))
 	}
 	return nil
 }

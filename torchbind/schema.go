@@ -39,6 +39,9 @@ type Info struct {
 	Methods []Method `json:"methods"`
 	// WeightsBytes counts each storage once, be it a parameter, a buffer, an attribute or a constant.
 	WeightsBytes int64 `json:"weights_bytes"`
+	// TableBytes is the part of a [PagedModel]'s weights that is in embedding tables of 16 MiB or more, which calls only
+	// pick rows from. A model with state has none.
+	TableBytes int64 `json:"table_bytes,omitempty"`
 	// State says what calls may write that later calls can see. It is empty for a model with no state.
 	State string `json:"state,omitempty"`
 	// Operations is the size of the code.

@@ -38,6 +38,10 @@ var (
 	// cudaBusy is held for reading by each call on a GPU. Releasing memory needs the GPUs to itself: it would pull a
 	// workspace from under a running kernel, and it spoils a capture.
 	cudaBusy sync.RWMutex
+	// capturing is held by a capture, and for reading by the calls that libtorch runs on a GPU. While any stream captures,
+	// the allocator will not flush its cache for them, and they could fail. Replays allocate nothing, so they go on. It is
+	// taken after cudaBusy.
+	capturing sync.RWMutex
 	// graphEpoch counts the events that leave captured graphs wrong. cudaBusy guards it.
 	graphEpoch int
 )

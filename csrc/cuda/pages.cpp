@@ -116,8 +116,11 @@ TM_EXPORT tm_error* tm_block_free(int32_t device, uint64_t base) {
   return on_device(device, [&] { check(cudaFree(address(base))); });
 }
 
-TM_EXPORT tm_error* tm_host_pin(int32_t device, void* host, int64_t size) {
-  return on_device(device, [&] { check(cudaHostRegister(host, size, cudaHostRegisterMapped)); });
+TM_EXPORT tm_error* tm_host_pin(int32_t device, void* host, int64_t size, uint64_t* mapped) {
+  return on_device(device, [&] {
+    check(cudaHostRegister(host, size, cudaHostRegisterMapped));
+    check(cudaHostGetDevicePointer(reinterpret_cast<void**>(mapped), host, 0));
+  });
 }
 
 TM_EXPORT tm_error* tm_host_unpin(int32_t device, void* host) {

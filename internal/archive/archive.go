@@ -16,6 +16,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -106,6 +108,11 @@ func (a *Archive) Tensors() []Record { return slices.Clone(a.tensors) }
 // Deferrable reports whether libtorch can load the model without looking at the
 // bytes of the data/ records, so that they can be filled in afterwards.
 func (a *Archive) Deferrable() bool { return a.deferrable }
+
+// ReadAhead asks the kernel to start reading the file into its cache.
+func (a *Archive) ReadAhead() {
+	_ = unix.Fadvise(int(a.file.Fd()), 0, 0, unix.FADV_WILLNEED) // only a hint
+}
 
 // Unchanged returns [ErrChanged] if the file's size or modification time is not
 // what it was when opened.

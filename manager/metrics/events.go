@@ -53,7 +53,7 @@ const otherOutcome = "other"
 
 var causes = []manager.Cause{
 	manager.CausePressure, manager.CauseHostPressure, manager.CauseIdle, manager.CauseRequested, manager.CauseBudget,
-	manager.CauseWarmUp, manager.CauseReplaced, manager.CauseUnregistered, manager.CauseClosed,
+	manager.CauseWarmUp, manager.CauseTables, manager.CauseReplaced, manager.CauseUnregistered, manager.CauseClosed,
 }
 
 // buckets reach from a small model's replay to a large one's first load.

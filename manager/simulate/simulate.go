@@ -37,7 +37,9 @@ type Machine struct {
 }
 
 // GPU is the manager on a GPU behind PCIe 5, with every model in pinned host memory.
-func GPU() Machine { return Machine{Speed: float64(eviction.FromHost), Page: 2 << 20, Overlaps: true} }
+func GPU() Machine {
+	return Machine{Speed: float64(eviction.FromHost), Page: 2 << 20, Step: 32 << 20, Overlaps: true}
+}
 
 // CPU is the manager on the CPU, with every file in the page cache.
 func CPU() Machine { return Machine{Speed: float64(eviction.FromFile), Step: 2 << 20} }

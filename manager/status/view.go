@@ -43,6 +43,7 @@ var reasons = map[manager.Cause]string{
 	manager.CauseIdle:         "its idle timeout passed",
 	manager.CauseRequested:    "it was asked to leave",
 	manager.CauseBudget:       "the budget was lowered",
+	manager.CauseTables:       "its embedding tables changed places",
 	manager.CauseWarmUp:       "its state was reset after the examples",
 	manager.CauseReplaced:     "a new version took over",
 	manager.CauseUnregistered: "it was removed",

@@ -94,6 +94,8 @@ type Situation struct {
 	Fragmented bool
 	// KeepCache puts EmptyCache after every eviction.
 	KeepCache bool
+	// Replaying means that calls have long made no use of the cache.
+	Replaying bool
 }
 
 // idleShare is the part of the budget that may lie unused in the cache while models are evicted. Emptying the cache for
@@ -115,7 +117,7 @@ func (l *Ledger) Next(r Request, s Situation) Step {
 	switch {
 	case l.Fits(r):
 		return Admit
-	case !s.Emptied && idle > 0 && (idle > l.Budget/idleShare && !s.KeepCache || !s.Victim):
+	case !s.Emptied && idle > 0 && ((idle > l.Budget/idleShare || s.Replaying) && !s.KeepCache || !s.Victim):
 		return EmptyCache
 	case s.Fragmented && !s.Released:
 		return Release

@@ -1,0 +1,71 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// warmUpCalls lets the profiling executor reach its optimised code, and a replayable call be captured and replayed.
+const warmUpCalls = 3
+
+func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) error {
+	for _, example := range examples {
+		var r *request
+		for range warmUpCalls {
+			r = &request{entry: e, method: example.method}
+			if _, err := m.call(ctx, r, example.args); err != nil {
+				return fmt.Errorf("warming up: %w", err)
+			}
+		}
+		if err := m.rehearse(ctx, r); err != nil {
+			return fmt.Errorf("warming up: %w", err)
+		}
+	}
+	m.mu.Lock()
+	var err error
+	if e.stateful() {
+		err = m.evictWhenIdle(ctx, e, tierUnloaded, CauseWarmUp)
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return m.prefetch(ctx, e)
+}
+
+// rehearse repeats a call on the lanes that have not yet made their plans for it, or captured it if one lane has.
+func (m *Manager) rehearse(ctx context.Context, r *request) error {
+	var lanes errgroup.Group
+	m.mu.Lock()
+	if s := r.shape(); s != nil {
+		for index, runs := range s.runs {
+			calls := 1 - min(runs, 1)
+			if s.graphs[index] == nil && s.anyGraph() != nil {
+				calls++
+			}
+			lanes.Go(func() (err error) {
+				for ; calls > 0 && err == nil; calls-- {
+					_, err = m.serve(ctx, &request{
+						entry: r.entry, method: r.method, arguments: r.arguments, accepted: true, rehearsal: true, onLane: index,
+					})
+				}
+				return err
+			})
+		}
+	}
+	m.mu.Unlock()
+	return lanes.Wait()
+}
+
+// spreads means that a signature has proved steady, so that it is time to capture it on every lane. Left to chance,
+// those captures would slow calls for long, and mostly when the manager is busiest. m.mu is held.
+func (m *Manager) spreads(s *shape) bool {
+	g, others := s.anyGraph(), int64(m.config.Lanes-1)
+	if s.streak < warmUpCalls || s.spread || g == nil || s.captured() || m.ledger.Graphs+others*g.DriverBytes() > m.graphLimit() {
+		return false
+	}
+	s.spread = true
+	return true
+}
