@@ -81,6 +81,28 @@ func TestOnlyThePagesNeededLeaveAndComeBack(t *testing.T) {
 	require.Equal(t, int64(64*mib), h.Stats().Weights)
 }
 
+func TestOnlyTheSlabsNeededLeaveAGPUAndComeBack(t *testing.T) {
+	// Each model is 16 slabs of 32 MiB. What is left of the budget holds 7 more, but for what calls keep and need.
+	h := start(t, fixture.GPU(t), manager.Config{Budget: (512 + 7*32) * mib})
+	for _, name := range []string{"a", "b"} {
+		h.addSpec(name, fixture.Spec{Layers: 32, Width: 2048})
+	}
+	h.warm("a", "b")
+	h.call("a", "b")
+	stats := h.Stats()
+	left := (7*32*mib - stats.Reserved - stats.Graphs) / (32 * mib) * (32 * mib)
+	require.Positive(t, left)
+	require.Equal(t, []manager.Eviction{
+		{Model: "a", From: manager.TierDevice, To: manager.TierHost, Bytes: 512*mib - left, Left: left, Cause: manager.CausePressure},
+	}, h.takeEvents())
+	h.call("a", "b", "a")
+	require.Equal(t, 3*(512*mib-left), h.Stats().MovedBytes-stats.MovedBytes)
+	require.NoError(t, h.Audit())
+
+	require.NoError(t, h.EvictTo(t.Context(), "b", manager.TierFile))
+	h.call("b")
+}
+
 func TestAPartlyEvictedModelNeverMixesTwoFiles(t *testing.T) {
 	device := fixture.CPU(t)
 	h := start(t, device, manager.Config{Budget: 112 * mib})
