@@ -17,7 +17,7 @@ from pathlib import Path
 from fleet_requests import COPIES, requests, tenants_of
 from fleet_scenarios import SCENARIOS, Json, Setup
 
-ROW = "{:15} {:>5} {:23} {:>9} {:>9} {:7} {:>6} {:7} {}"
+ROW = "{:19} {:>5} {:23} {:>9} {:>9} {:7} {:>6} {:7} {}"
 Run = tuple[str, int]  # a scenario and a seed
 
 
@@ -63,7 +63,7 @@ def measure(setup: Setup, runs: list[Run], args: argparse.Namespace) -> list[Jso
     clients = ",".join(str(SCENARIOS[name].clients) for name, _ in runs)
     shared = ["--device", setup.device, "--dtype", setup.dtype, "--clients", clients, "--tolerance", args.tolerance]
     shared += setup.flags
-    ours = ["--budget", f"{setup.budget_mib}MiB", "--json", *shlex.split(args.flags)]
+    ours = ["--budget", f"{setup.budget_mib}MiB", "--json", *setup.our_flags, *shlex.split(args.flags)]
     if "graphs" in setup.rivals:
         ours += ["--lanes", str(args.streams)]
     with tempfile.TemporaryDirectory() as folder:
@@ -86,6 +86,9 @@ def measure(setup: Setup, runs: list[Run], args: argparse.Namespace) -> list[Jso
 def print_rows(results: list[Json]) -> None:
     print(ROW.format("scenario", "seed", "figure", "torchmem", "against", "", "ratio", "goal", "").rstrip())
     for result in results:
+        for figure in () if result["goals"] else ("per_second", "moved_mib_per_request"):
+            ours = f"{result['torchmem'][figure]:.1f}"
+            print(ROW.format(result["scenario"], result["seed"], figure, ours, *[""] * 5).rstrip())
         for g in result["goals"]:
             figures = f"{g['ours']:.1f}", f"{g['theirs']:.1f}", g["against"], f"{g['ratio']:.2f}", g["goal"]
             print(
@@ -96,7 +99,7 @@ def print_rows(results: list[Json]) -> None:
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="scenarios:\n" + "\n".join(f"  {name:15} {each.about}" for name, each in SCENARIOS.items()),
+        epilog="scenarios:\n" + "\n".join(f"  {name:19} {each.about}" for name, each in SCENARIOS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -17,7 +17,8 @@ class Setup:
     dtype: str = "float32"
     architectures: tuple[str, ...] = ARCHITECTURES
     budget_mib: int = 3072
-    flags: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # for both sides
+    our_flags: tuple[str, ...] = ()
     rivals: tuple[str, ...] = ("peer",)
 
 
@@ -58,6 +59,13 @@ class Scenario:
 TWICE, NO_WORSE = Goal("per_second", ">=", 2), Goal("per_second", ">=", 1)
 CPU = Setup("cpu", architectures=("image_mobilenet_v3", "image_resnet50", "text_lstm"), budget_mib=600)
 
+# Each of these is zipf with one technique switched off, and has no goal.
+WITHOUT = {
+    "cost-policy": ("--policy", "lru"),
+    "lanes": ("--lanes", "1"),
+    **{name: ("--without", name) for name in ("partial-eviction", "host-tables", "overtaking", "replay")},
+}
+
 # They run in this order. Memory is judged first, before other runs in the process can add to either side's.
 SCENARIOS = {
     "zipf": Scenario("12 GB of weights in 3 GiB", (TWICE, Goal("p99_ms", "<=", 1), Goal("driver_mib", "<", 1))),
@@ -80,6 +88,10 @@ SCENARIOS = {
         Setup(flags=("--burst", "32"), rivals=()),
         requests=2000,
     ),
+    **{
+        f"no-{name}": Scenario(f"zipf with {' '.join(flags)}", (), Setup(our_flags=flags, rivals=()))
+        for name, flags in WITHOUT.items()
+    },
     "cpu": Scenario("three architectures in 600 MiB, against reloading", (TWICE,), CPU, requests=600),
     "cpu-one-client": Scenario("cpu from one client", (TWICE,), CPU, clients=1, requests=600),
 }

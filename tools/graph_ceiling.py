@@ -6,6 +6,7 @@ them. As in pytorch_fleet.py, the first tenth of each REQUESTS is not timed. It 
 
 import argparse
 import json
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -77,7 +78,8 @@ def main() -> None:
     torch.cuda.empty_cache()
     lanes = [Lane(models, inputs, want) for _ in range(max(args.streams))]
 
-    for path, requests in zip(args.requests, workloads, strict=True):
+    for i, (path, requests) in enumerate(zip(args.requests, workloads, strict=True), 1):
+        print(f"[{i}/{len(workloads)}] {path.stem}", file=sys.stderr, flush=True)
         names, warm_up = [architecture(name) for name in requests], len(requests) // 10
         for streams in args.streams:
             replay(lanes[:streams], names[:warm_up], want)

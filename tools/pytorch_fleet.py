@@ -16,6 +16,7 @@ On the CPU only `reload` applies, and `driver_mib` is resident memory.
 import argparse
 import json
 import os
+import sys
 import threading
 import time
 import warnings
@@ -249,7 +250,8 @@ def main() -> None:
     # Runs with as many clients share threads and streams, each of which holds memory for good.
     own_stream = (lambda: torch.cuda.set_stream(torch.cuda.Stream())) if args.device == "cuda" else None
     pools = {clients: ThreadPoolExecutor(clients, initializer=own_stream) for clients in set(args.clients)}
-    for path, requests, clients in zip(args.requests, workloads, args.clients, strict=True):
+    for i, (path, requests, clients) in enumerate(zip(args.requests, workloads, args.clients, strict=True), 1):
+        print(f"[{i}/{len(workloads)}] {path.stem}", file=sys.stderr, flush=True)
         torch.cuda.empty_cache()
         fleet, warm_up = Fleet(tenants, args.budget_mib * MIB), len(requests) // 10
         if warm_up:
