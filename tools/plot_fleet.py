@@ -1,4 +1,4 @@
-"""Plot the throughput in reports from `compare_fleet.py --json`. A bar is the mean of the seeds, and a dot is one seed."""
+"""Plot the throughput in reports from `compare_fleet.py --json`. A bar is the mean of the seeds, and a dot is one."""
 
 import argparse
 import json
