@@ -39,8 +39,9 @@ std::unordered_set<StorageId> add_programs(tm_model& model) {
       break_chains(*graph);
     }
   }
+  const bool sparse = !sparse_weights(model).empty();
   for (auto& program : model.programs) {
-    if (!sparse_weights(model).empty()) program->replay_hazard = "the model has sparse weights, which are not paged";
+    if (sparse) program->replay_hazard = "the model has sparse weights, which are not paged";
     if (!model.state.empty()) program->replay_hazard = "the model has state: " + model.state;
   }
   return written;
@@ -148,9 +149,10 @@ TM_EXPORT tm_error* tm_model_load(int32_t fd, int64_t size, int32_t device, int3
     const Scoped uncounted(cpu_uncounted, paged || device >= 0);
     const Scoped<int16_t> loading(purpose, TM_FOR_WEIGHTS);
     std::unordered_map<const void*, int64_t> unread;
-    jit::Module module = read_module(fd, size, {deferred, static_cast<size_t>(count)}, unread);
+    auto [module, finished] = read_module(fd, size, {deferred, static_cast<size_t>(count)}, unread);
     auto model = std::make_unique<tm_model>(std::move(module), torch_device(device));
     *layout = lay_out(*model, paged, std::move(unread));
+    finished.get();
     *out = model.release();
   });
 }
@@ -228,8 +230,9 @@ bool tm_model::is_table(const at::Tensor& tensor) const {
 const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
   using namespace torchmem;
   std::call_once(program.compiled, [&] {
-    const auto graph = program.optimised.graph()->copy();
+    auto graph = program.optimised.graph();  // jit::Code works on a copy of its own
     if (device.is_cuda() && program.replay_hazard.empty()) {
+      graph = graph->copy();
       std::unordered_map<StorageId, int64_t> ends;
       for (const Weight& weight : paged) ends[weight.storage.unsafeGetStorageImpl()] = weight.offset + weight.size;
       int64_t awaited = 0;

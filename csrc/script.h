@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include <future>
 #include <set>
 #include <span>
 #include <unordered_set>
@@ -38,9 +39,14 @@ std::optional<c10::IValue> constant_argument(const jit::Node* node, std::string_
 
 // ---- script_read.cpp ----
 
+struct Read {
+  jit::Module module;
+  std::future<void> finished;  // debug records are read on another thread, and the file must stay open until then
+};
+
 // Loads on the CPU. `unread` gets the address and the index of each deferred record whose bytes were skipped.
-jit::Module read_module(int fd, size_t size, std::span<const tm_record> deferred,
-                        std::unordered_map<const void*, int64_t>& unread);
+Read read_module(int fd, size_t size, std::span<const tm_record> deferred,
+                 std::unordered_map<const void*, int64_t>& unread);
 
 // ---- script_retarget.cpp ----
 
