@@ -12,14 +12,13 @@ namespace torchmem {
 
 using Zip = caffe2::serialize::PyTorchStreamReader;
 
-std::string read_record(Zip& zip, const std::string& name);
-
 // ---- script_origins.cpp ----
 
 // A .debug_pkl record, which says where in Python each part of one file of code came from.
 class Origins final : public jit::SourceRangeUnpickler {
  public:
-  Origins(std::shared_ptr<Zip> zip, std::string name) : zip_(std::move(zip)), name_(std::move(name)) {}
+  // Takes room for the record from the CPU allocator, so that it counts as the rest of this thread's load does.
+  Origins(std::shared_ptr<Zip> zip, std::string name);
 
   // Reads the record, if that is still to do. The archive may then be closed.
   void fetch();
@@ -29,8 +28,9 @@ class Origins final : public jit::SourceRangeUnpickler {
   std::mutex mutex_;
   std::shared_ptr<Zip> zip_;  // NULL once fetched
   const std::string name_;
-  std::string pickle_;  // empty once decoded
-  jit::SourceRangeRecords ranges_;
+  const size_t size_;
+  const at::DataPtr pickle_;
+  std::optional<jit::SourceRangeRecords> ranges_;
 };
 
 // ---- script_twins.cpp ----

@@ -1,4 +1,5 @@
 // Decodes debug records when an error or a site first asks for one. libtorch does not export its own decoder.
+#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
 #include "script_import.h"
@@ -26,7 +27,7 @@ std::shared_ptr<jit::Source> decode_source(const c10::IValue& source,
 }
 
 // The record is rows, or (format, table of strings, rows). A row is (offset in the code, (source, start, end), ...).
-jit::SourceRangeRecords decode_ranges(const std::string& pickle) {
+jit::SourceRangeRecords decode_ranges(std::string_view pickle) {
   const c10::IValue record = jit::unpickle(pickle.data(), pickle.size());
   const bool tabled = item(record, 0).isString() && item(record, 0).toStringRef() == jit::kFormatWithStringTable;
   std::vector<std::shared_ptr<std::string>> table;
@@ -47,17 +48,23 @@ jit::SourceRangeRecords decode_ranges(const std::string& pickle) {
 
 }  // namespace
 
+Origins::Origins(std::shared_ptr<Zip> zip, std::string name)
+    : zip_(std::move(zip)),
+      name_(std::move(name)),
+      size_(zip_->getRecordSize(name_)),
+      pickle_(c10::GetCPUAllocator()->allocate(size_)) {}
+
 void Origins::fetch() {
   std::lock_guard lock(mutex_);
-  if (const auto zip = std::exchange(zip_, nullptr)) pickle_ = read_record(*zip, name_);
+  if (const auto zip = std::exchange(zip_, nullptr)) zip->getRecord(name_, pickle_.get(), size_);
 }
 
 std::optional<jit::SourceRange> Origins::findSourceRangeThatGenerated(const jit::SourceRange& range) {
   fetch();
   std::lock_guard lock(mutex_);
-  if (!pickle_.empty()) ranges_ = decode_ranges(std::exchange(pickle_, {}));
-  const auto after = std::ranges::upper_bound(ranges_, range.start(), {}, &jit::TaggedRange::bytes);
-  return after == ranges_.begin() ? std::nullopt : std::optional(std::prev(after)->range);
+  if (!ranges_) ranges_ = decode_ranges({static_cast<const char*>(pickle_.get()), size_});
+  const auto after = std::ranges::upper_bound(*ranges_, range.start(), {}, &jit::TaggedRange::bytes);
+  return after == ranges_->begin() ? std::nullopt : std::optional(std::prev(after)->range);
 }
 
 }  // namespace torchmem

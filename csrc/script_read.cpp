@@ -85,7 +85,9 @@ class Importer {
     if (const std::string name = path + ".debug_pkl"; zip_->hasRecord(name)) {
       debug = origins.emplace_back(std::make_shared<Origins>(zip_, name));
     }
-    auto source = std::make_shared<jit::Source>(read_record(*zip_, path), path, /*starting_line_no=*/1, debug);
+    const auto [code, size] = zip_->getRecord(path);
+    auto source = std::make_shared<jit::Source>(std::string_view(static_cast<const char*>(code.get()), size), path,
+                                                /*starting_line_no=*/1, debug);
     return twins_.define(qualifier, source) ? nullptr : source;
   }
 
@@ -106,12 +108,6 @@ void upgrade_convolution(jit::Node* node) {
 }
 
 }  // namespace
-
-std::string read_record(Zip& zip, const std::string& name) {
-  std::string bytes(zip.getRecordSize(name), '\0');
-  zip.getRecord(name, bytes.data(), bytes.size());
-  return bytes;
-}
 
 Read read_module(int fd, size_t size, std::span<const tm_record> deferred,
                  std::unordered_map<const void*, int64_t>& unread) {
