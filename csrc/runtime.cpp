@@ -40,6 +40,8 @@ TM_EXPORT tm_error* tm_init(int32_t* version, int32_t* has_cuda) {
     install_cpu_allocator();
     // libtorch's limit of 10,000 cuDNN plans lets changing shapes take about 2 GiB of host memory for each lane.
     setenv("TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT", "2000", /*overwrite=*/0);
+    // With CUDA's 8 queues, some of 8 lanes and the copy stream would share one, and wait for each other's work.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*overwrite=*/0);
     version[0] = TORCH_VERSION_MAJOR;
     version[1] = TORCH_VERSION_MINOR;
     version[2] = TORCH_VERSION_PATCH;

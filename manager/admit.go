@@ -110,8 +110,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 		return admission.Admit, nil
 	}
 	victim := m.deviceVictim(keep)
-	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
-	s.KeepCache, s.Replaying = m.cache.keeps(), m.replays > idleReplays
+	*s = m.situation(*s, victim)
 	var err error
 	step := m.ledger.Next(r, *s)
 	if step == admission.Evict && m.outranksBusy(victim, keep) {
@@ -147,6 +146,13 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	return step, err
 }
 
+// situation brings s up to date.
+func (m *Manager) situation(s admission.Situation, victim *entry) admission.Situation {
+	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
+	s.KeepCache, s.Replaying = m.cache.keeps(), m.replays > idleReplays
+	return s
+}
+
 func (m *Manager) anyArriving() bool {
 	for e := range m.holders {
 		if e.arriving != nil {
@@ -156,20 +162,27 @@ func (m *Manager) anyArriving() bool {
 	return false
 }
 
-// enter charges the ticket to the ledger, and reports whether the budget still holds.
+// charge makes a change that adds to an entry's weights, and undoes it unless the budget still holds.
 //
 // A running call may use all that the cap allows, which can be more than its need. So new weights are safe only once
 // the cap has been lowered, and the allocator is then seen to be under it.
-func (m *Manager) enter(t *ticket, r admission.Request) (entered bool, err error) {
-	e := t.entry
-	e.users++
+func (m *Manager) charge(e *entry, change func(sign int)) (holds bool, err error) {
+	change(1)
 	m.settle(e)
 	if m.cap > m.ledger.Cap() {
 		if err = errors.Join(m.setCap(), m.observe()); err != nil || m.ledger.Used() > m.ledger.Budget {
-			e.users--
+			change(-1)
 			m.settle(e)
 			return false, err
 		}
+	}
+	return true, nil
+}
+
+// enter charges the ticket to the ledger, and reports whether the budget still holds.
+func (m *Manager) enter(t *ticket, r admission.Request) (entered bool, err error) {
+	if holds, err := m.charge(t.entry, func(sign int) { t.entry.users += sign }); !holds {
+		return false, err
 	}
 	m.ledger.Begin(r.Need)
 	t.admitted, t.need = true, r.Need

@@ -30,7 +30,7 @@ type entry struct {
 	remnant    int64  // bytes of its weights that a partial eviction left on the device
 	cached     bool   // has a copy in pinned memory, or is about to
 	hostTables bool   // calls read its tables in that copy
-	leaving    bool   // an eviction has chosen it, so it admits no call
+	leaving    bool   // an eviction has chosen it, or it is being fed, so it admits no call
 	rivals     int    // other versions that are warming up or draining, for which its pin gives way
 	heir       *entry // the version that replaced it
 	pinning    int    // calls of Pin under way
@@ -80,6 +80,8 @@ func (e *entry) mapped() int64 {
 	}
 	return e.remnant
 }
+
+func (e *entry) missing() int64 { return e.footprint.Device - e.mapped() }
 
 // onDevice means that some of its weights are there.
 func (e *entry) onDevice() bool { return e.resident || e.remnant > 0 }

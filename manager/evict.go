@@ -129,9 +129,7 @@ func (m *Manager) depart(e *entry, d departure) {
 	if e.hostTables && d.to != TierHost { // its calls need the pinned copy
 		d.keep, d.placesTables = 0, true
 	}
-	e.leaving = true
-	e.refs++
-	m.leaving++
+	defer m.seize(e)()
 	if d.to == tierUnloaded || d.placesTables {
 		m.dropGraphs(e)
 	}
@@ -143,10 +141,19 @@ func (m *Manager) depart(e *entry, d departure) {
 		}))
 		m.reportEvictions(events)
 	})
-	e.leaving = false
-	m.leaving--
-	m.settle(e)
-	m.dropLocked(e)
+}
+
+// seize keeps calls and evictions away from an entry that has no users, until release. m.mu is held for both.
+func (m *Manager) seize(e *entry) (release func()) {
+	e.leaving = true
+	e.refs++
+	m.leaving++
+	return func() {
+		e.leaving = false
+		m.leaving--
+		m.settle(e)
+		m.dropLocked(e)
+	}
 }
 
 // lower is the part of depart that runs with e.moving held.

@@ -132,7 +132,7 @@ func TestAModelThatCannotBePinnedIsReadFromItsFile(t *testing.T) {
 	if !alone(t) {
 		return
 	}
-	h := start(t, device, manager.Config{HostBudget: 8192 * mib})
+	h := start(t, device, manager.Config{HostBudget: 8192 * mib, Lanes: 1})
 	h.addSpec("small", fixture.Spec{Layers: 2, Width: 2048})
 	h.addSpec("large", fixture.Spec{Layers: 64, Width: 2048})
 	for _, name := range []string{"small", "large"} {

@@ -15,6 +15,8 @@ type lane struct {
 	index int
 }
 
+var sharers = func(index int) int { return 1 }
+
 // takeLane gives the ticket a lane. m.mu is held, except while waiting.
 func (m *Manager) takeLane(ctx context.Context, t *ticket) error {
 	if at := m.bestLane(t); at >= 0 {

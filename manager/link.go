@@ -22,7 +22,7 @@ type link struct {
 }
 
 // linkLead is how much of a copy is left when the next miss starts to make room. It lasts about as long as that takes.
-var linkLead int64 = 96 << 20
+var linkLead int64 = 64 << 20
 
 // linkPatience is three of the longest swap-ins on a GPU.
 var linkPatience = 75 * time.Millisecond
@@ -108,5 +108,5 @@ func (m *Manager) passLink(t *ticket) {
 
 // bytesPerCall is what a swap-in would move for each waiting call.
 func (e *entry) bytesPerCall() int64 {
-	return (e.footprint.Device - e.remnant) / int64(max(e.waiting, 1))
+	return e.missing() / int64(max(e.waiting, 1))
 }

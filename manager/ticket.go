@@ -33,7 +33,7 @@ type ticket struct {
 }
 
 func (t *ticket) call() torchbind.Call {
-	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable}
+	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable, Sharers: sharers(t.lane.index)}
 }
 
 // board takes the attempt to the point where its model is resident and, unless it is a prefetch, it has a lane.
@@ -72,6 +72,9 @@ func (m *Manager) board(ctx context.Context, t *ticket) error {
 		return err
 	}
 	if err := m.takeLink(ctx, t); err != nil {
+		return err
+	}
+	if err := m.feed(ctx, t); err != nil {
 		return err
 	}
 	if err := m.admit(ctx, t); err != nil {

@@ -15,6 +15,9 @@ type Call struct {
 	Arguments *Arguments
 	// Interpret overrides [Settings.Executor] with the [Interpreter], whose results are those of a replay.
 	Interpret bool
+	// Sharers, in a capture, plans matrix products for so many calls at once on the GPU. Above 1, replays are faster
+	// together and slower alone, and sum in another order, so their last bits may differ.
+	Sharers int
 	// Ended, if set, is called exactly once, when the call has ended or will never start. If the context ends first, that
 	// is after Run or Capture has returned.
 	Ended func(Usage, error)

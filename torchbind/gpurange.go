@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"math/bits"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -34,7 +35,8 @@ type gpuRange struct {
 	base C.uint64_t
 	// Memory lies behind the bytes from first to mapped. first is past the tables while they stay on the host.
 	first, mapped int64
-	tables        *hostMemory // where they stay, or nil
+	tables        *hostMemory  // where they stay, or nil
+	queued        atomic.Int64 // where the last copy ends
 }
 
 func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, error) {
@@ -58,8 +60,8 @@ func newGPURange(p *program, size int64, options PagingOptions) (*gpuRange, erro
 			return nil, errors.Join(err, r.free())
 		}
 		r.fences = append(r.fences, fence)
-		// Calls wait for the tables' fences too, wherever the tables are.
-		if err := r.fenceAll(); err != nil {
+		// Calls wait for every fence, even if no copy comes before it.
+		if err := r.record(fence); err != nil {
 			return nil, errors.Join(err, r.free())
 		}
 	}
@@ -139,34 +141,13 @@ func (r *gpuRange) copyIn(at int64, data []byte) error {
 }
 
 func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (err error) {
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, r.fenceAll(), r.trim(0))
-		}
-	}()
-	kept := r.mapped
-	if host == nil {
-		if err := r.back(r.used); err != nil {
-			return err
-		}
-		// A chunk's buffer is reused as soon as we return.
-		err := from.stream(ctx, func(at int64, chunk []byte) error { return cmp.Or(r.copyIn(at, chunk), r.fenceAll(), r.wait()) })
-		if err != nil {
-			return err
-		}
+	if host != nil {
+		err = r.queue(host, r.used)
+	} else {
+		err = r.stream(ctx, from)
 	}
-	for i := kept / r.stride; i < int64(len(r.fences)); i++ {
-		if start, end := max(i*r.stride, kept), min((i+1)*r.stride, r.used); host != nil && start < end {
-			if err := r.back(end); err != nil {
-				return err
-			}
-			if err := r.copyIn(start, host.bytes[start:end]); err != nil {
-				return err
-			}
-		}
-		if err := check(C.tm_fence_record(r.program.device.index, r.fences[i])); err != nil {
-			return err
-		}
+	if err != nil {
+		return r.abandon(err)
 	}
 	if r.fixed {
 		return nil
@@ -174,22 +155,62 @@ func (r *gpuRange) fill(ctx context.Context, from *source, host *hostMemory) (er
 	return r.bind()
 }
 
+// extend is fill for the next bytes alone, which are whole steps.
+func (r *gpuRange) extend(host *hostMemory, bytes int64) error {
+	if err := cmp.Or(r.queue(host, r.mapped+bytes), r.fenceAll()); err != nil {
+		return r.abandon(err)
+	}
+	return nil
+}
+
+func (r *gpuRange) abandon(err error) error { return errors.Join(err, r.fenceAll(), r.trim(0)) }
+
+// queue starts the copies of what is missing before an offset.
+func (r *gpuRange) queue(host *hostMemory, to int64) error {
+	for at := r.mapped; at < to; {
+		i := at / r.stride
+		end := min((i+1)*r.stride, to)
+		if err := r.back(end); err != nil {
+			return err
+		}
+		if err := cmp.Or(r.copyIn(at, host.bytes[at:end]), r.record(r.fences[i])); err != nil {
+			return err
+		}
+		at = end
+	}
+	r.queued.Store(to)
+	return nil
+}
+
+// stream copies all the weights from the file. They have arrived when it returns.
+func (r *gpuRange) stream(ctx context.Context, from *source) error {
+	if err := r.back(r.used); err != nil {
+		return err
+	}
+	// A chunk's buffer is reused as soon as we return.
+	return from.stream(ctx, func(at int64, chunk []byte) error { return cmp.Or(r.copyIn(at, chunk), r.fenceAll(), r.wait()) })
+}
+
+func (r *gpuRange) record(fence *C.tm_fence) error {
+	return check(C.tm_fence_record(r.program.device.index, fence))
+}
+
 // fenceAll makes wait cover all that has been queued.
 func (r *gpuRange) fenceAll() error {
 	if len(r.fences) == 0 {
 		return nil
 	}
-	return check(C.tm_fence_record(r.program.device.index, r.fences[len(r.fences)-1]))
+	return r.record(r.fences[len(r.fences)-1])
 }
 
-func (r *gpuRange) wait() error { return r.waitUntil(0) }
+func (r *gpuRange) wait() error { return r.waitFor(r.used) }
 
-// waitUntil returns when at most so many bytes have yet to arrive.
-func (r *gpuRange) waitUntil(left int64) error {
-	if left >= r.used {
+// waitFor returns when the bytes before an offset have arrived.
+func (r *gpuRange) waitFor(end int64) error {
+	if end <= 0 {
 		return nil
 	}
-	return check(C.tm_fence_wait(r.program.device.index, r.fences[(r.used-left-1)/r.stride]))
+	return check(C.tm_fence_wait(r.program.device.index, r.fences[(end-1)/r.stride]))
 }
 
 func (r *gpuRange) trim(keep int64) error {

@@ -10,7 +10,7 @@ import (
 )
 
 // graphNodeBytes is what the driver keeps for each node of a graph, outside the allocator. It measures 2.6 to 3 KiB.
-const graphNodeBytes = 4 << 10
+const graphNodeBytes = 3 << 10
 
 // A Graph is a captured call: one method of one model, on one lane, for one signature. It survives eviction.
 type Graph struct {
@@ -43,7 +43,7 @@ func (l *Lane) Capture(call Call) (*Graph, error) {
 			used   C.tm_usage
 			nodes  C.int64_t
 		)
-		options.staged = C.int64_t(j.staged)
+		options.staged, options.sharers = C.int64_t(j.staged), C.int32_t(call.Sharers)
 		err := check(C.tm_graph_capture(l.handle, call.Model.handle, C.int64_t(method), j.values, &options, &used, &handle, &nodes))
 		*usage, g.handle, g.nodes, g.epoch = usageOf(used), handle, int64(nodes), graphEpoch
 		g.placing = call.Model.placing

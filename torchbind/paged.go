@@ -169,7 +169,24 @@ func (m *PagedModel) SwapIn(ctx context.Context) error {
 	})
 }
 
-// Wait returns when the copies that SwapIn queued have ended.
+// Extend undoes some of a [PagedModel.Trim] on a GPU, from the host copy, and only queues the copies. bytes is a multiple
+// of [Footprint.Step], and less than what is missing. If it fails, it frees the weights that were there.
+func (m *PagedModel) Extend(bytes int64) error {
+	return m.move(func() error {
+		step := m.fixed.Step
+		if m.host == nil || step == 0 || bytes <= 0 || bytes%step != 0 || m.held+bytes >= m.weights.size() {
+			return fmt.Errorf("%w: cannot add %d bytes from a host copy to %d, in steps of %d", ErrArgument, bytes, m.held, step)
+		}
+		if err := m.weights.(*gpuRange).extend(m.host, bytes); err != nil {
+			m.hold(0)
+			return err
+		}
+		m.hold(m.held + bytes)
+		return nil
+	})
+}
+
+// Wait returns when the copies that SwapIn or Extend queued have ended.
 func (m *PagedModel) Wait() error { return m.move(func() error { return m.weights.wait() }) }
 
 // WaitUntil returns when all but the last bytes of those copies have ended. It holds up no other method but Close.
@@ -179,7 +196,7 @@ func (m *PagedModel) WaitUntil(bytes int64) error {
 	}
 	defer m.life.done()
 	if weights, ok := m.weights.(*gpuRange); ok {
-		return weights.waitUntil(max(bytes, 0))
+		return weights.waitFor(weights.queued.Load() - max(bytes, 0))
 	}
 	return nil
 }

@@ -3,6 +3,8 @@
 // lane's graphs can share one pool for their activations. We capture with CUDA's own calls. at::cuda::CUDAGraph would
 // tie each graph to the random generator, and newer versions free the stream's cuBLAS workspace, whose address other
 // graphs hold, whenever one is destroyed.
+#include <ATen/Context.h>
+
 #include "call.h"
 #include "gpu.h"
 
@@ -77,6 +79,23 @@ class Capture {
   cudaGraph_t graph_ = nullptr;
 };
 
+// cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. That is right for a
+// call that runs alone. Told of fewer, it picks larger tiles, and calls that run together all end sooner. The setting
+// is one for the process, but libtorch runs no other call during a capture.
+class SharedPlans {
+ public:
+  SharedPlans(int device, int sharers) {
+    if (sharers <= 1) return;
+    int count = 0;
+    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+    at::globalContext()._setSMCarveout_EXPERIMENTAL(count - std::max(count / sharers, 1));
+  }
+  ~SharedPlans() { at::globalContext()._setSMCarveout_EXPERIMENTAL(before_); }
+
+ private:
+  const std::optional<int32_t> before_ = at::globalContext()._SMCarveout_EXPERIMENTAL();
+};
+
 }  // namespace
 
 TM_EXPORT tm_error* tm_graph_capture(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments,
@@ -85,6 +104,7 @@ TM_EXPORT tm_error* tm_graph_capture(tm_lane* lane, tm_model* model, int64_t met
     const int64_t refusals_before = refusals;
     try {
       auto graph = std::make_unique<tm_graph>(static_cast<CudaLane&>(*lane));
+      const SharedPlans plans(lane->device.index(), options->sharers);
       Capture capture(graph->lane);
       {
         tm_call call(*lane, *model, method, *arguments);
