@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include <ATen/Parallel.h>
+#include <dlfcn.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
@@ -11,6 +13,28 @@ namespace {
 const jit::RegisterOperators await_operator({jit::Operator(
     "torchmem::await(int end) -> ()", [](jit::Stack& stack) { running_call->await(jit::pop(stack).toInt()); },
     c10::AliasAnalysisKind::CONSERVATIVE)});
+
+// Gives this thread's operators a part of their threads. at::set_num_threads would do so for threads yet to start too,
+// and drop oneDNN's plans.
+class SharedThreads {
+ public:
+  explicit SharedThreads(int sharers) : all_(sharers > 1 && set_openmp ? at::get_num_threads() : 0) {
+    if (all_ == 0) return;
+    set_openmp(std::max(all_ / sharers, 1));
+    if (set_mkl) mkl_before_ = set_mkl(std::max(all_ / sharers, 1));
+  }
+  ~SharedThreads() {
+    if (all_ == 0) return;
+    set_openmp(all_);
+    if (set_mkl) set_mkl(mkl_before_);
+  }
+
+ private:
+  static inline const auto set_openmp = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  static inline const auto set_mkl = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local"));
+  const int all_;
+  int mkl_before_ = 0;
+};
 
 }  // namespace
 
@@ -84,6 +108,7 @@ std::unique_ptr<tm_result> tm_call::enqueue(const tm_options& given) {
   const Scoped<tm_call*> running(running_call, this);
   const jit::GraphOptimizerEnabledGuard executor(options.optimise);
   const c10::AutoGradMode gradients(options.gradients);
+  const SharedThreads threads(lane.device.is_cpu() ? options.sharers : 1);
   defer_checks = !options.optimise && program.replay_hazard.empty();
   if (!defer_checks) await(INT64_MAX);  // only code that can be replayed has waits of its own
   if (options.optimise) {

@@ -22,8 +22,8 @@ type Config struct {
 	// A model that does not fit is read from its file at each swap-in.
 	HostBudget int64
 	// Lanes is how many calls run at once. On a GPU each takes about 100 MiB of the budget, and 73 MiB outside it, and the
-	// default is one for each GiB of the budget, from 1 to 8. On the CPU each has its own operator threads, and the default
-	// is 1.
+	// default is one for each GiB of the budget, from 1 to 8. On the CPU, calls that run together divide the operator threads,
+	// and the default is one lane for each 256 MiB, but at most 8, and no more than there are threads.
 	Lanes int
 	// MaxQueue is how many calls may wait for a model, for memory or for a lane. The default is 1,024.
 	MaxQueue int
@@ -48,6 +48,9 @@ type Config struct {
 	DisablePartialEviction bool
 	// DisableHostTables moves embedding tables to the GPU like any other weight.
 	DisableHostTables bool
+	// DisableSharing plans each call as if it had the device to itself. Calls that run together are then slower, but their
+	// results do not vary in the last bits.
+	DisableSharing bool
 	// DisableOvertaking admits calls strictly in order.
 	DisableOvertaking bool
 
@@ -58,8 +61,8 @@ const (
 	defaultMaxQueue = 1024
 	// maxLanes is far past the point where more stop helping.
 	maxLanes = 64
-	// Lanes take about a tenth of the budget by default.
-	budgetPerLane, maxDefaultLanes = 1 << 30, 8
+	// By default, what calls need on every lane leaves most of the budget to weights.
+	gpuBudgetPerLane, cpuBudgetPerLane, maxDefaultLanes = 1 << 30, 256 << 20, 8
 	// maxStaging holds a batch of 100 images of 3x224x224. Calls that are larger gain nothing from replay.
 	maxStaging = 64 << 20
 )
@@ -110,7 +113,13 @@ func (c Config) withDefaults(device *torchbind.Device) (Config, error) {
 		c.Budget = free / 10 * 9 // libraries load kernels, and make handles, outside the allocator
 	}
 	if c.Lanes == 0 && device.IsCUDA() {
-		c.Lanes = int(min(c.Budget/budgetPerLane, maxDefaultLanes))
+		c.Lanes = int(min(c.Budget/gpuBudgetPerLane, maxDefaultLanes))
+	} else if c.Lanes == 0 {
+		settings, err := torchbind.CurrentSettings()
+		if err != nil {
+			return c, err
+		}
+		c.Lanes = min(int(min(c.Budget/cpuBudgetPerLane, maxDefaultLanes)), settings.Threads)
 	}
 	c.Lanes = max(c.Lanes, 1)
 	return c, nil

@@ -11,11 +11,11 @@ import (
 // that could serve calls for another 20 ms. So its room is made a stretch at a time, just ahead of the copies. By then the
 // previous miss, which is often the best victim, has usually ended too.
 
-var (
+const (
 	// feedBytes takes as long to copy as making room for a whole large model does.
-	feedBytes int64 = 128 << 20
+	feedBytes = 128 << 20
 	// lastFeed is left for the call's own admission, so that the call runs while that much arrives.
-	lastFeed int64 = 384 << 20
+	lastFeed = 384 << 20
 )
 
 // feed brings in the start of the model of the link's holder. It stops at the first obstacle, and leaves that to

@@ -15,8 +15,6 @@ type lane struct {
 	index int
 }
 
-var sharers = func(index int) int { return 1 }
-
 // takeLane gives the ticket a lane. m.mu is held, except while waiting.
 func (m *Manager) takeLane(ctx context.Context, t *ticket) error {
 	if at := m.bestLane(t); at >= 0 {
@@ -27,14 +25,32 @@ func (m *Manager) takeLane(ctx context.Context, t *ticket) error {
 	}
 	m.stopWaiting(t)
 	m.running++
-	t.boarded = time.Now()
+	t.boarded, t.sharers = time.Now(), m.sharers(t.lane)
 	return m.lost
 }
 
+// sharers is how many calls a call on this lane should expect to share the device with, itself included. A GPU's graphs
+// are planned once, so there it goes by the lane: a call that is alone has the first, and the later ones are used only
+// in a crowd.
+func (m *Manager) sharers(l *lane) int {
+	switch {
+	case m.config.DisableSharing:
+		return 1
+	case !m.device.IsCUDA():
+		return min(m.running+m.waiting, m.config.Lanes)
+	case l.index < 2:
+		return l.index + 1
+	}
+	return m.config.Lanes
+}
+
 // bestLane picks among the idle lanes the one that is furthest along with the ticket's signature, and then the one with
-// the lowest number, whose cached blocks are then reused. It gives -1 if none will do.
+// the lowest number, whose cached blocks are then reused. A call that is alone gets the first. It gives -1 if none will do.
 func (m *Manager) bestLane(t *ticket) int {
 	s, best, bestScore := t.shape(), -1, -1
+	if m.running == 0 {
+		s = nil
+	}
 	for at, l := range m.idleLanes {
 		score := maxLanes - l.index
 		if s != nil && s.graphs[l.index] != nil {

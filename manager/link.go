@@ -22,10 +22,10 @@ type link struct {
 }
 
 // linkLead is how much of a copy is left when the next miss starts to make room. It lasts about as long as that takes.
-var linkLead int64 = 64 << 20
+const linkLead = 64 << 20
 
 // linkPatience is three of the longest swap-ins on a GPU.
-var linkPatience = 75 * time.Millisecond
+const linkPatience = 75 * time.Millisecond
 
 // brings means that the entry's weights are on their way, or are the next to be.
 func (l *link) brings(e *entry) bool { return l.holder != nil && l.holder.entry == e }

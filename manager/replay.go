@@ -33,8 +33,12 @@ const (
 // errNoGraph sends a call through libtorch.
 var errNoGraph = errors.New("no graph")
 
-// poolLimit bounds the activations that graphs keep. A call that needs more is long enough to gain little from replay.
+// poolLimit bounds the activations that graphs keep.
 func (m *Manager) poolLimit() int64 { return max(m.ledger.Budget/8, int64(m.config.Lanes)*(96<<20)) }
+
+// peakLimit bounds a captured call's peak, of which a pool may come to hold twice as much. A call that needs more is long
+// enough to gain little from replay.
+func (m *Manager) peakLimit() int64 { return max(m.poolLimit()/int64(m.config.Lanes)/2, 64<<20) }
 
 // graphLimit bounds the driver's memory for graphs. It always allows a few large models' worth.
 func (m *Manager) graphLimit() int64 { return min(max(m.ledger.Budget/16, 16<<20), 512<<20) }
@@ -107,7 +111,7 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 // worthCapturing weighs a capture, which takes as long as a few calls, and the pool memory that it may add.
 func (m *Manager) worthCapturing(t *ticket, s *shape) bool {
 	runs := s.runs[t.lane.index]
-	if runs == 0 || s.failures >= maxCaptureFailures || s.Peak > m.poolLimit()/int64(m.config.Lanes) {
+	if runs == 0 || s.failures >= maxCaptureFailures || !t.rehearsal && s.lastPeak > m.peakLimit() {
 		return false
 	}
 	return len(t.entry.shapes) <= fewShapes || runs >= repeats || s.streak >= 2 && t.entry.lastShape == s || t.rehearsal

@@ -17,6 +17,7 @@ type shapeKey struct{ method, signature string }
 type shape struct {
 	admission.Sample
 	lastUsed time.Time
+	lastPeak int64    // unlike Peak, without the workspaces of a first call
 	gathered int64    // from tables, by its last run
 	runs     []int    // by lane, through libtorch; after one, libraries there have made their plans for it
 	graphs   []*graph // by lane
@@ -109,7 +110,7 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 	// Old peaks fade: a first call includes workspaces, and a model that branches on its data has no one peak.
 	s.Peak, s.lastUsed = max(usage.Peak, s.Peak-s.Peak/8), time.Now()
 	s.runs[t.lane.index]++
-	s.gathered = usage.Gathered
+	s.lastPeak, s.gathered = usage.Peak, usage.Gathered
 	m.called(t, s)
 	if usage.Starved {
 		s.Peak = max(s.Peak, t.need)

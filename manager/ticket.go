@@ -25,6 +25,7 @@ type ticket struct {
 	guessed  bool // its need has not been measured
 	onGraph  bool // was admitted with no room to run in, because every lane has its graph
 	lane     *lane
+	sharers  int
 	overdue  time.Time // when it stops letting others have the link first
 
 	model      *torchbind.PagedModel
@@ -33,7 +34,7 @@ type ticket struct {
 }
 
 func (t *ticket) call() torchbind.Call {
-	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable, Sharers: sharers(t.lane.index)}
+	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable, Sharers: t.sharers}
 }
 
 // board takes the attempt to the point where its model is resident and, unless it is a prefetch, it has a lane.

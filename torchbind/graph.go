@@ -43,7 +43,7 @@ func (l *Lane) Capture(call Call) (*Graph, error) {
 			used   C.tm_usage
 			nodes  C.int64_t
 		)
-		options.staged, options.sharers = C.int64_t(j.staged), C.int32_t(call.Sharers)
+		options.staged = C.int64_t(j.staged)
 		err := check(C.tm_graph_capture(l.handle, call.Model.handle, C.int64_t(method), j.values, &options, &used, &handle, &nodes))
 		*usage, g.handle, g.nodes, g.epoch = usageOf(used), handle, int64(nodes), graphEpoch
 		g.placing = call.Model.placing

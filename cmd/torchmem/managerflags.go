@@ -18,6 +18,7 @@ var techniques = map[string]func(*manager.Config){
 	"overtaking":       func(c *manager.Config) { c.DisableOvertaking = true },
 	"partial-eviction": func(c *manager.Config) { c.DisablePartialEviction = true },
 	"paging":           func(c *manager.Config) { c.DisablePaging = true },
+	"sharing":          func(c *manager.Config) { c.DisableSharing = true },
 	"replay":           func(c *manager.Config) { c.DisableReplay = true },
 }
 

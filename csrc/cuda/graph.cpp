@@ -84,16 +84,36 @@ class Capture {
 // is one for the process, but libtorch runs no other call during a capture.
 class SharedPlans {
  public:
-  SharedPlans(int device, int sharers) {
-    if (sharers <= 1) return;
+  SharedPlans(int device, int sharers) : active_(sharers > 1) {
+    if (!active_) return;
     int count = 0;
     check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
-    at::globalContext()._setSMCarveout_EXPERIMENTAL(count - std::max(count / sharers, 1));
+    before_ = set_aside(at::globalContext(), count - std::max(count / sharers, 1));
   }
-  ~SharedPlans() { at::globalContext()._setSMCarveout_EXPERIMENTAL(before_); }
+  ~SharedPlans() {
+    if (active_) set_aside(at::globalContext(), before_);
+  }
 
  private:
-  const std::optional<int32_t> before_ = at::globalContext()._SMCarveout_EXPERIMENTAL();
+  struct Silence final : c10::WarningHandler {
+    void process(const c10::Warning&) override {}
+  };
+
+  // libtorch calls this setting experimental, and warns of it. Without it, calls are only slower.
+  template <class Context>
+  static std::optional<int32_t> set_aside(Context& context, std::optional<int32_t> count) {
+    if constexpr (requires { context._setSMCarveout_EXPERIMENTAL(count); }) {
+      Silence silence;
+      const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+      const auto before = context._SMCarveout_EXPERIMENTAL();
+      context._setSMCarveout_EXPERIMENTAL(count);
+      return before;
+    }
+    return std::nullopt;
+  }
+
+  const bool active_;
+  std::optional<int32_t> before_;
 };
 
 }  // namespace
