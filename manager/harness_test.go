@@ -141,9 +141,11 @@ func (h *harness) takeEvents() []manager.Eviction {
 }
 
 // oneThread keeps a test of many small calls from spending its time in OpenMP's spinning.
-func oneThread(t *testing.T) {
+func oneThread(t *testing.T) { useThreads(t, 1) }
+
+func useThreads(t *testing.T, count int) {
 	var before int
-	require.NoError(t, torchbind.Configure(func(s *torchbind.Settings) { before, s.Threads = s.Threads, 1 }))
+	require.NoError(t, torchbind.Configure(func(s *torchbind.Settings) { before, s.Threads = s.Threads, count }))
 	t.Cleanup(func() { require.NoError(t, torchbind.Configure(func(s *torchbind.Settings) { s.Threads = before })) })
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/torchmem/torchmem/internal/fixture"
 	"github.com/torchmem/torchmem/manager"
+	"github.com/torchmem/torchmem/torchbind"
 )
 
 func TestLanesAreSizedFromTheBudget(t *testing.T) {
@@ -17,6 +18,40 @@ func TestLanesAreSizedFromTheBudget(t *testing.T) {
 		require.Equal(t, want, h.Stats().Lanes)
 		require.NoError(t, h.Close())
 	}
+}
+
+func TestTheCPUHasNoMoreLanesThanThreads(t *testing.T) {
+	device := fixture.CPU(t)
+	for _, c := range []struct{ threads, budget, want int }{{1, 4096, 1}, {4, 4096, 4}, {4, 600, 2}, {4, 100, 1}, {12, 4096, 8}} {
+		useThreads(t, c.threads)
+		h := start(t, device, manager.Config{Budget: int64(c.budget) * mib})
+		require.Equal(t, c.want, h.Stats().Lanes, "%+v", c)
+		require.NoError(t, h.Close())
+	}
+}
+
+func TestACallThatIsAloneGivesLibtorchsBitsAfterACrowd(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		useThreads(t, 4)
+		h := start(t, device, manager.Config{Lanes: 4})
+		model := h.addSpec("a", fixture.Spec{Layers: 2, Width: 2048})
+		var callers errgroup.Group
+		for seed := range uint64(32) {
+			callers.Go(func() error { return h.try(t.Context(), "a", 64, seed) })
+		}
+		require.NoError(t, callers.Wait())
+
+		reference, err := device.LoadReference(model.Path)
+		require.NoError(t, err)
+		defer reference.Close()
+		for seed := range uint64(4) {
+			want, _, err := reference.Call(torchbind.Interpreter, model.Input(64, seed))
+			require.NoError(t, err)
+			got, err := h.Infer(t.Context(), "a", model.Input(64, seed))
+			require.NoError(t, err)
+			fixture.RequireClose(t, got, want, 0)
+		}
+	})
 }
 
 func TestASteadySignatureIsCapturedOnEveryLane(t *testing.T) {
