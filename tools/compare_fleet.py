@@ -67,7 +67,7 @@ def measure(setup: Setup, runs: list[Run], args: argparse.Namespace) -> list[Jso
     if "graphs" in setup.rivals:
         ours += ["--lanes", str(args.streams)]
     with tempfile.TemporaryDirectory() as folder:
-        operands = [models, *(write_requests(Path(folder), run, args.requests) for run in runs)]
+        operands = [models, *(write_requests(Path(folder), run, args.counts[run[0]]) for run in runs)]
         commands = {
             "torchmem": [args.torchmem, "bench", "fleet", *operands, *shared, *ours],
             "peer": [*tool("pytorch_fleet"), *operands, *shared, "--budget-mib", setup.budget_mib],
@@ -103,7 +103,12 @@ def parse_flags() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("scenarios", metavar="SCENARIO", nargs="*", help="default: all that this machine can run")
+    add(
+        "scenarios",
+        metavar="SCENARIO",
+        nargs="*",
+        help="NAME, or NAME:REQUESTS (default: all that this machine can run)",
+    )
     add("--seeds", metavar="SEED", type=int, nargs="+", default=[1, 2, 3], help="default: 1 2 3")
     add("--requests", metavar="COUNT", type=int, help="for each seed (default: 600 to 3000, by scenario)")
     add("--models", metavar="DIR", type=Path, default=Path("build/fleet"), help="up to 22 GB (default: %(default)s)")
@@ -113,9 +118,14 @@ def parse_flags() -> argparse.Namespace:
     add("--tolerance", type=float, default=1e-2, help="an output's relative error, on both sides (default: 0.01)")
     add("--json", metavar="FILE", type=Path, help="where to write every figure")
     args = parser.parse_args()
+    given = [text.partition(":") for text in args.scenarios]
+    if wrong := [count for _, colon, count in given if colon and not count.isdecimal()]:
+        parser.error(f"{wrong[0]!r} is not a number of requests")
+    args.scenarios = [name for name, _, _ in given]
+    args.counts = dict.fromkeys(SCENARIOS, args.requests) | {name: int(count) for name, _, count in given if count}
     if unknown := [name for name in args.scenarios if name not in SCENARIOS]:
         parser.error(f"{unknown[0]!r} is none of {', '.join(SCENARIOS)}")
-    if args.streams < 1 or (args.requests is not None and args.requests < 10):
+    if args.streams < 1 or any(count is not None and count < 10 for count in args.counts.values()):
         parser.error("give at least 1 stream and 10 requests")
     if not shutil.which(args.torchmem):
         parser.error(f"{args.torchmem} is not a program; run `make`, or give --torchmem")

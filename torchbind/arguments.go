@@ -234,7 +234,7 @@ func (a *Arguments) stagedSize() (size int64) {
 // stage copies the tensors into a buffer of at least stagedSize, and tells place where each went.
 func (a *Arguments) stage(staging []byte, place func(i int, data []byte)) {
 	for i, t := range a.tensors {
-		size := copy(staging, t.host.data)
+		size := copyInParallel(staging, t.host.data)
 		place(i, staging[:size])
 		staging = staging[roundUp(int64(size), C.TM_STAGING_ALIGNMENT):]
 	}

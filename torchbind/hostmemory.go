@@ -57,16 +57,35 @@ func newPinnedMemory(d *Device, size int64) (*hostMemory, error) {
 	return h, nil
 }
 
-// touch takes the pages, on several cores. Pinning them is then many times faster than if the driver faults them in.
+// touch takes the pages. Pinning them is then many times faster than if the driver faults them in.
 func (h *hostMemory) touch() {
+	inParallel(len(h.bytes), func(from, to int) {
+		for page := range slices.Chunk(h.bytes[from:to], os.Getpagesize()) {
+			page[0] = 0
+		}
+	})
+}
+
+// copyInParallel is copy. One core takes 2 ms for a batch of 32 images, and the GPU may be idle meanwhile.
+func copyInParallel(into, data []byte) int {
+	size := min(len(into), len(data))
+	if size <= stretchBytes {
+		return copy(into, data)
+	}
+	inParallel(size, func(from, to int) { copy(into[from:to], data[from:to]) })
+	return size
+}
+
+const stretchBytes = 2 * hugePage
+
+// inParallel covers so many bytes in stretches, on as many cores as it takes to saturate memory.
+func inParallel(size int, work func(from, to int)) {
 	const maxWorkers = 16
 	var workers errgroup.Group
 	workers.SetLimit(min(runtime.GOMAXPROCS(0), maxWorkers))
-	for stretch := range slices.Chunk(h.bytes, 4*hugePage) {
+	for from := 0; from < size; from += stretchBytes {
 		workers.Go(func() error {
-			for page := range slices.Chunk(stretch, os.Getpagesize()) {
-				page[0] = 0
-			}
+			work(from, min(from+stretchBytes, size))
 			return nil
 		})
 	}
