@@ -51,7 +51,7 @@ type Config struct {
 	// DisableSharing plans each call as if it had the device to itself. Calls that run together are then slower, but their
 	// results do not vary in the last bits.
 	DisableSharing bool
-	// DisableOvertaking admits calls strictly in order.
+	// DisableOvertaking admits calls strictly in order, each with all its room made at once.
 	DisableOvertaking bool
 
 	poison bool // for tests

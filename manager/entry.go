@@ -21,7 +21,8 @@ type entry struct {
 	// moving is held through each load, copy and eviction. It is taken before Manager.mu.
 	moving sync.Mutex
 
-	// Manager.mu guards the rest. model, resident, remnant, cached and hostTables change only while moving is held too.
+	// Manager.mu guards the rest. model, resident, remnant, cached and hostTables change only while moving is held
+	// too, or while it is leaving.
 	model      *torchbind.PagedModel // nil until parsed
 	info       torchbind.Info
 	footprint  torchbind.Footprint

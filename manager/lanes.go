@@ -20,8 +20,13 @@ func (m *Manager) takeLane(ctx context.Context, t *ticket) error {
 	if at := m.bestLane(t); at >= 0 {
 		t.lane = m.idleLanes[at]
 		m.idleLanes = slices.Delete(m.idleLanes, at, at+1)
-	} else if err := m.await(ctx, &m.laneLine, t); err != nil {
-		return err
+	} else {
+		if m.link.holder == t {
+			m.watchLink() // so that giveLane knows when its weights have arrived
+		}
+		if err := m.await(ctx, &m.laneLine, t); err != nil {
+			return err
+		}
 	}
 	m.stopWaiting(t)
 	m.running++
@@ -37,11 +42,11 @@ func (m *Manager) sharers(l *lane) int {
 	case m.config.DisableSharing:
 		return 1
 	case !m.device.IsCUDA():
-		return min(m.running+m.waiting, m.config.Lanes)
+		return min(m.ledger.Calls(), m.config.Lanes)
 	case l.index < 2:
 		return l.index + 1
 	}
-	return m.config.Lanes
+	return min(m.config.Lanes, maxDefaultLanes)
 }
 
 // bestLane picks among the idle lanes the one that is furthest along with the ticket's signature, and then the one with
@@ -75,7 +80,7 @@ func (m *Manager) giveLane(l *lane) {
 		if !t.accepts(l) {
 			continue
 		}
-		if chosen == nil || m.link.holder == ticketAt(chosen) && m.link.watched {
+		if chosen == nil || m.link.holder == ticketAt(chosen) {
 			chosen = place
 		} else {
 			break

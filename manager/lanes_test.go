@@ -54,6 +54,45 @@ func TestACallThatIsAloneGivesLibtorchsBitsAfterACrowd(t *testing.T) {
 	})
 }
 
+// A long sum is split among the threads, so its last bits tell how many there were.
+func TestCallsThatRunTogetherDivideTheThreads(t *testing.T) {
+	device := fixture.CPU(t)
+	spec := fixture.Spec{Layers: 1, Width: 64, Prelude: []string{"x = torch.mul(x, torch.div(torch.sum(x), 1000.))"}}
+	model := fixture.Synthetic(t, spec)
+	reference, err := device.LoadReference(model.Path)
+	require.NoError(t, err)
+	defer reference.Close()
+	var x *torchbind.Tensor
+	wants := map[int]any{}
+	for seed := uint64(0); x == nil || fixture.Compare(wants[1], wants[2], 0) == nil; seed++ {
+		require.Less(t, seed, uint64(50), "no input tells one thread from two")
+		x = model.Input(1<<14, seed)
+		for _, threads := range []int{1, 2} {
+			useThreads(t, threads)
+			wants[threads], _, err = reference.Call(torchbind.Interpreter, x)
+			require.NoError(t, err)
+		}
+	}
+
+	for threads, disable := range map[int]bool{1: false, 2: true} {
+		h := start(t, device, manager.Config{Lanes: 2, DisableSharing: disable})
+		require.NoError(t, h.Register(t.Context(), "a", model.Path, manager.WithExample(x)))
+		first, second, results := h.HoldLane(), h.HoldLane(), make(chan any, 2)
+		for range 2 {
+			go func() {
+				got, _ := h.Infer(t.Context(), "a", x)
+				results <- got
+			}()
+		}
+		eventually(t, func() bool { return h.Stats().Waiting == 2 })
+		first() // its call has another admitted beside it
+		fixture.RequireClose(t, <-results, wants[threads], 0)
+		fixture.RequireClose(t, <-results, wants[2], 0)
+		second()
+		require.NoError(t, h.Close())
+	}
+}
+
 func TestASteadySignatureIsCapturedOnEveryLane(t *testing.T) {
 	h := start(t, fixture.GPU(t), manager.Config{Lanes: 4})
 	h.addSpec("a", fixture.Spec{Layers: 3, Width: 256})

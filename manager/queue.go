@@ -153,7 +153,7 @@ func (m *Manager) yield(patience time.Duration) {
 	for place := m.queue.Front(); place != nil; {
 		next, t := place.Next(), ticketAt(place)
 		if t == nil {
-			return // a change of budget, or Close
+			return // a feed, a change of budget, or Close
 		}
 		if m.overtake(t) {
 			m.queue.answer(place, errOvertook)

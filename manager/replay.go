@@ -28,6 +28,8 @@ const (
 	maxDeclined = 1000
 	// A model with more than fewShapes signatures may not see one again soon, so it must have run repeats times on a lane.
 	fewShapes, repeats = 8, 6
+	// smallPeak is the most that a call takes whose operators are too small to fill a GPU.
+	smallPeak = 64 << 20
 )
 
 // errNoGraph sends a call through libtorch.
@@ -38,7 +40,7 @@ func (m *Manager) poolLimit() int64 { return max(m.ledger.Budget/8, int64(m.conf
 
 // peakLimit bounds a captured call's peak, of which a pool may come to hold twice as much. A call that needs more is long
 // enough to gain little from replay.
-func (m *Manager) peakLimit() int64 { return max(m.poolLimit()/int64(m.config.Lanes)/2, 64<<20) }
+func (m *Manager) peakLimit() int64 { return max(m.poolLimit()/int64(m.config.Lanes)/2, smallPeak) }
 
 // graphLimit bounds the driver's memory for graphs. It always allows a few large models' worth.
 func (m *Manager) graphLimit() int64 { return min(max(m.ledger.Budget/16, 16<<20), 512<<20) }
@@ -128,12 +130,16 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 	)
 	// The allocator cannot flush its cache during a capture, so the room must be there already.
 	cramped := m.cap-m.ledger.Reserved < t.need
+	call := t.call()
+	if s.lastPeak > smallPeak { // some large kernels would keep to their part even of an idle GPU
+		call.Sharers = 1
+	}
 	m.unlocked(func() {
 		if cramped {
 			err = m.device.EmptyCache()
 		}
 		if err == nil {
-			captured, err = t.lane.Capture(t.call())
+			captured, err = t.lane.Capture(call)
 		}
 	})
 	if err != nil && m.laneGraphs[t.lane.index] == 0 {

@@ -26,29 +26,33 @@ func (m *Manager) tablesBelongOnHost(e *entry) bool {
 	if m.pressed || e.hostTables && m.ledger.Used()+tables > m.ledger.Budget {
 		limit = tables / heavyShare
 	}
+	most := (m.ledger.Budget - m.kept + e.kept) / 2
 	if e.hostTables {
-		return e.gathered <= limit || m.cost(e)+tables > m.ledger.Budget/2
+		return e.gathered <= limit || m.cost(e)+tables > most
 	}
 	// Going back takes an eviction, so it waits until one has come anyway.
-	return !e.resident && e.gathered <= limit/2
+	return !e.resident && (e.gathered <= limit/2 || m.cost(e) > most)
 }
 
 // placeTables moves a model's tables to where they belong, once its running calls have ended. m.mu is held, except while
 // waiting and working.
-func (m *Manager) placeTables(ctx context.Context, e *entry) (err error) {
+func (m *Manager) placeTables(ctx context.Context, e *entry) error {
 	if e.hostTables == m.tablesBelongOnHost(e) {
 		return nil
 	}
-	defer m.drain(e)()
+	resume := m.drain(e)
 	for e.users > 0 || e.leaving || e.preparing != nil {
 		if err := m.wait(ctx); err != nil {
+			resume()
 			return err
 		}
 	}
-	onHost := m.tablesBelongOnHost(e)
-	if e.hostTables == onHost {
-		return nil
+	restore := e.pinned && e.resident
+	if onHost := m.tablesBelongOnHost(e); onHost != e.hostTables {
+		m.depart(e, departure{to: TierHost, cause: CauseTables, placesTables: true, hostTables: onHost})
 	}
-	m.depart(e, departure{to: TierHost, cause: CauseTables, placesTables: true, hostTables: onHost})
+	if resume(); restore { // whether or not this caller stays
+		m.unlocked(func() { _ = m.prefetch(m.alive, e) })
+	}
 	return m.lost
 }

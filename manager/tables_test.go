@@ -103,23 +103,53 @@ func TestTablesFollowWhatCallsRead(t *testing.T) {
 	require.NoError(t, h.Audit())
 }
 
+func TestTablesLeaveRoomForPins(t *testing.T) {
+	h, ctx := start(t, fixture.GPU(t), manager.Config{Budget: 2048 * mib}), t.Context()
+	h.addSpec("a", withTable)
+	require.NoError(t, h.Pin(ctx, "a"))
+	for seed := range uint64(20) {
+		require.NoError(t, h.try(ctx, "a", 1024, seed))
+	}
+	require.Equal(t, int64(72*mib), h.model("a").DeviceBytes)
+	require.NoError(t, h.SetBudget(ctx, 64*mib)) // less than the model with its table
+	h.call("a")
+	require.True(t, h.model("a").HostTables)
+}
+
 func TestTablesUnderPressureOfEveryKind(t *testing.T) {
 	h := start(t, fixture.GPU(t), manager.Config{Budget: 384 * mib, HostBudget: 512 * mib, Lanes: 2})
 	for i := range 6 {
 		h.addSpec(fmt.Sprint(i), fixture.Spec{Layers: 4 + 4*i, Width: 1024, Rows: 8 << 10})
 	}
+	h.jostle(400 * time.Millisecond)
+}
+
+func TestTheFeedingOfLargeModelsCanBeInterrupted(t *testing.T) {
+	h := start(t, fixture.GPU(t), manager.Config{Budget: 1280 * mib, Lanes: 2})
+	for i := range 3 {
+		h.addSpec(fmt.Sprint(i), fixture.Spec{Layers: 44, Width: 2048, Rows: i << 12})
+		h.warm(fmt.Sprint(i))
+	}
+	h.jostle(150 * time.Millisecond)
+}
+
+// jostle calls the models, which are numbered, among evictions, changes of budget and deadlines of up to longest.
+func (h *harness) jostle(longest time.Duration) {
 	var callers errgroup.Group
+	budget := h.Stats().Budget
 	for caller := range uint64(12) {
 		callers.Go(func() (err error) {
 			random := rand.New(rand.NewPCG(1, caller))
-			for i := 0; i < 60 && err == nil; i++ {
-				name := fmt.Sprint(random.IntN(6))
-				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(1+random.IntN(400))*time.Millisecond)
-				switch draw := random.IntN(20); draw {
+			for i := 0; i < 40 && err == nil; i++ {
+				name := fmt.Sprint(random.IntN(len(h.models)))
+				ctx, cancel := context.WithTimeout(h.t.Context(), time.Duration(random.Int64N(int64(longest))))
+				switch draw := random.IntN(30); draw {
 				case 0, 1:
 					err = h.EvictTo(ctx, name, []manager.Tier{manager.TierHost, manager.TierFile}[draw])
+				case 2:
+					err = h.SetBudget(ctx, budget-random.Int64N(budget/8))
 				default:
-					err = h.try(ctx, name, 1+draw/19*2047, random.Uint64())
+					err = h.try(ctx, name, 1+draw/29*511, random.Uint64())
 				}
 				if cancel(); errors.Is(err, context.DeadlineExceeded) {
 					err = nil
@@ -128,7 +158,7 @@ func TestTablesUnderPressureOfEveryKind(t *testing.T) {
 			return err
 		})
 	}
-	require.NoError(t, callers.Wait())
-	eventually(t, func() bool { return h.Audit() == nil })
-	require.Positive(t, h.Stats().Replays)
+	require.NoError(h.t, callers.Wait())
+	eventually(h.t, func() bool { return h.Audit() == nil })
+	require.Positive(h.t, h.Stats().Replays)
 }

@@ -60,12 +60,13 @@ func (m *Manager) rehearse(ctx context.Context, r *request) error {
 }
 
 // spreads means that a signature has proved steady, so that it is time to capture it on every lane. Left to chance,
-// those captures would slow calls for long, and mostly when the manager is busiest. m.mu is held.
+// those captures would slow calls for long, and mostly when the manager is busiest. The caller waits for
+// them, so it must be alone. m.mu is held.
 func (m *Manager) spreads(s *shape) bool {
 	g, others := s.anyGraph(), int64(m.config.Lanes-1)
-	if s.streak < warmUpCalls || s.spread || g == nil || s.captured() || m.ledger.Graphs+others*g.DriverBytes() > m.graphLimit() {
+	if s.streak < warmUpCalls || s.spread || g == nil || s.captured() || m.running+m.waiting > 1 {
 		return false
 	}
-	s.spread = true
-	return true
+	s.spread = m.ledger.Graphs+others*g.DriverBytes() <= m.graphLimit()
+	return s.spread
 }

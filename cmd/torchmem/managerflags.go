@@ -37,7 +37,7 @@ func (f *managerFlags) add(flags *pflag.FlagSet) {
 	flags.Var(&f.hostBudget, "host-budget", "the most host memory to pin for a GPU (default: half of what is available)")
 	flags.Var(&f.lanes, "lanes", "calls that run at once (default: the manager's choice)")
 	flags.Var(&f.maxQueue, "max-queue", "calls that may wait (default: 1024)")
-	flags.Var(&f.policy, "policy", "which models to evict: "+strings.Join(policy.Names(), " or ")+" (default: the first)")
+	flags.Var(&f.policy, "policy", "which models to evict: "+strings.Join(policy.Names(), " or ")+" (default: "+policy.Names()[0]+")")
 	flags.Var(&f.without, "without", "techniques to switch off, separated by commas: "+strings.Join(techniqueNames(), ", "))
 }
 
