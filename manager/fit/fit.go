@@ -4,9 +4,9 @@
 // its own law of growth. A prediction plays the allocations again at their new sizes, with their lifetimes, so the peak
 // may move to another operator as the batch grows.
 //
-// The peak is PyTorch's max_memory_allocated over a model's load and its first three calls, on the plain path: weights,
-// inputs, activations, results and library workspaces. Nothing else may use the device meanwhile, since its statistics
-// are reset and its workspaces released.
+// The peak is PyTorch's max_memory_allocated over a model's first three calls, on the plain path: weights,
+// inputs, activations, results and library workspaces. On the CPU, packed weights are added to it. Nothing else may use
+// the device meanwhile, since its statistics are reset and its workspaces released.
 package fit
 
 import (

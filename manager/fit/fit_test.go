@@ -181,3 +181,23 @@ func TestTenTimesTheBatch(t *testing.T) {
 		}
 	}
 }
+
+func TestHiddenWeightsCountInThePeak(t *testing.T) {
+	const packed, perSample = 2048 * 2048, 4 * 2048 // a byte for each weight, and a float32 for each feature
+	device, c := fixture.CPU(t), fixture.FromZoo(t, "quantized")
+	profile := measure(t, fit.Options{Device: "cpu", Path: c.Path, Arguments: func(torchbind.Method) ([]any, error) {
+		return []any{torchbind.FromSlice(make([]float32, 8), 1, 8)}, nil
+	}})
+	got, measured := predict(t, profile, 1)
+	require.InEpsilon(t, packed, got.Peak, 0.03)
+	require.InEpsilon(t, packed, measured.Peak, 0.03)
+	require.Zero(t, profile.Largest(packed).Batch)
+
+	limit := profile.Largest(2 * packed)
+	require.Less(t, limit.Batch, packed/perSample/2) // a layer's input and its result
+	_, err := profile.Verify(t.Context(), limit.Cautious, limit.Budget)
+	require.NoError(t, err)
+	_, err = profile.Verify(t.Context(), limit.Batch*3/2, limit.Budget)
+	require.ErrorIs(t, err, torchbind.ErrOutOfMemory)
+	fixture.RequireNothingHeld(t, device)
+}

@@ -94,8 +94,13 @@ func (r *runner) run(ctx context.Context, batch int, limit int64, loaded func(we
 	defer model.Close()
 	err = errors.Join(r.device.EmptyCache(), r.device.ResetPeakStats())
 	resting, statsErr := r.device.Stats()
+	weights, packed := resting.Allocated-before.Allocated, int64(0)
+	if !r.device.IsCUDA() { // libraries keep packed weights, as of quantised models, outside the allocator
+		packed = max(0, r.weights-weights)
+		err = errors.Join(err, r.device.SetMemoryCap(max(0, limit-packed)))
+	}
 	if err = errors.Join(err, statsErr); err == nil && loaded != nil {
-		err = loaded(resting.Allocated - before.Allocated)
+		err = loaded(weights + packed)
 	}
 	if err != nil {
 		return Measurement{}, err
@@ -104,7 +109,7 @@ func (r *runner) run(ctx context.Context, batch int, limit int64, loaded func(we
 		return Measurement{}, err
 	}
 	after, err := r.device.Stats()
-	return Measurement{batch, after.PeakAllocated - before.Allocated, after.PeakReserved - before.Reserved}, err
+	return Measurement{batch, after.PeakAllocated - before.Allocated + packed, after.PeakReserved - before.Reserved + packed}, err
 }
 
 func (r *runner) call(ctx context.Context, model *torchbind.Model, arguments []any) error {

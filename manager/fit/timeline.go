@@ -39,7 +39,7 @@ type action struct {
 type timeline struct {
 	Measurement
 	cuda     bool
-	weights  int64               // allocated by the load
+	weights  int64               // what the load left in use
 	segments []torchbind.Segment // after it
 	stream   uint64              // of the calls
 

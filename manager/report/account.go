@@ -57,7 +57,10 @@ func (r *run) measure(s step) (err error) {
 		return err
 	}
 	r.stats, r.recording = stats, r.recording && len(r.report.Events) < maxKeptEvents
-	r.ledger.setPaged(stats.Paged, r.report.WeightsBytes)
+	if r.driver.packed.fresh {
+		r.driver.packed.bytes = max(0, r.report.WeightsBytes-r.ledger.live[Weights]-stats.Paged)
+	}
+	r.ledger.setPaged(stats.Paged, r.driver.packed.bytes, r.report.WeightsBytes)
 	inside := r.divide(segments)
 	outside, err := r.driver.account(stats, segments, s.loads)
 	if err != nil {

@@ -18,6 +18,16 @@ type driver struct {
 	context, kernels int64
 	inherited        bool  // the context was there before us, so its row is all that the driver then held
 	foreign          int64 // the device's used bytes, less the allocator's and the pages, when the last window closed
+
+	heap   int64 // on the CPU, at the latest stage
+	packed packed
+}
+
+// packed is the weights, as of a quantised model on the CPU, that libraries keep in memory of their own.
+type packed struct {
+	bytes  int64 // as in the file
+	inHeap int64 // the part that is taken to lie in malloc's arenas, because they grew with the load
+	fresh  bool  // inHeap is still to be measured
 }
 
 func (d *driver) open(name string) (_ *torchbind.Device, err error) {
@@ -76,7 +86,11 @@ func (d *driver) account(stats torchbind.Stats, segments []torchbind.Segment, lo
 			parts.Heap -= segment.Size
 		}
 	}
-	return Account{Context: parts.Files, Kernels: parts.Heap, GoRuntime: parts.Go}, err
+	if p := &d.packed; p.fresh {
+		p.inHeap, p.fresh = min(p.bytes, max(0, parts.Heap-d.heap)), false
+	}
+	d.heap = parts.Heap
+	return Account{Context: parts.Files, Kernels: parts.Heap - d.packed.inHeap, GoRuntime: parts.Go}, err
 }
 
 // process is nil if NVML cannot say.

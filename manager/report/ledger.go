@@ -142,10 +142,10 @@ func (l *ledger) reserve(event torchbind.Event, bytes int64) {
 	}
 }
 
-// setPaged divides the manager's pages into weights and rounding.
-func (l *ledger) setPaged(pages, allWeights int64) {
-	weights := min(pages, max(0, allWeights-l.live[Weights]))
-	l.paged = Account{Weights: weights, Rounding: pages - weights}
+// setPaged divides the manager's pages into weights and rounding, and adds the packed weights.
+func (l *ledger) setPaged(pages, packed, allWeights int64) {
+	weights := min(pages, max(0, allWeights-packed-l.live[Weights]))
+	l.paged = Account{Weights: weights + packed, Rounding: pages - weights}
 }
 
 func (l *ledger) point() Point {

@@ -71,6 +71,7 @@ func (r *run) returns(name string, do func() error) error {
 func (r *run) unload(ctx context.Context) error {
 	r.freeOutputs()
 	closeInputs(r.inputs)
+	r.driver.packed = packed{}
 	return r.subject.unload(ctx)
 }
 

@@ -169,7 +169,7 @@ func (r *run) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.report.WeightsBytes = info.WeightsBytes
+	r.report.WeightsBytes, r.driver.packed.fresh = info.WeightsBytes, !r.device.IsCUDA()
 	method, err := info.Method(r.Method)
 	if err == nil && r.Arguments != nil {
 		r.arguments, err = r.Arguments(method)

@@ -133,3 +133,19 @@ func TestAModelThatKeepsItsInputsLeaks(t *testing.T) {
 		require.Equal(t, report.Inputs, r.Growth.Sites[0].Kind)
 	})
 }
+
+func TestHiddenWeightsAreNamed(t *testing.T) {
+	device, c := fixture.CPU(t), fixture.FromZoo(t, "quantized")
+	for _, managed := range []bool{false, true} {
+		r, err := report.Run(t.Context(), report.Options{Device: "cpu", Path: c.Path, Managed: managed,
+			Arguments: func(torchbind.Method) ([]any, error) { return c.Calls[0].Args, nil }})
+		require.NoError(t, err)
+		at := stagesByName(r)
+		for _, stage := range []string{"load", "call 3", "emptyCache"} {
+			require.InEpsilon(t, c.WeightsBytes, at[stage].Account[report.Weights], 0.01, stage)
+		}
+		require.Zero(t, at["unload"].Account[report.Weights])
+		require.Greater(t, r.PeakBytes, c.WeightsBytes)
+		fixture.RequireNothingHeld(t, device)
+	}
+}
