@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include <malloc.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include "call.h"
@@ -113,7 +114,7 @@ tm_layout lay_out(tm_model& model, bool paged, std::unordered_map<const void*, i
   TORCH_CHECK(unread.empty(), "the archive holds weights that are no part of the model");
   layout.parts = model.parts.data();
   layout.part_count = std::ssize(model.parts);
-  layout.opaque = opaque;
+  layout.opaque = model.opaque = opaque;
   return layout;
 }
 
@@ -214,7 +215,12 @@ TM_EXPORT tm_error* tm_model_move(tm_model* model, int32_t to_device, int64_t* b
 }
 
 TM_EXPORT tm_error* tm_model_free(tm_model* model) {
-  return guard([&] { delete model; });
+  return guard([&] {
+    const bool packed = model->opaque && model->device.is_cpu();
+    delete model;
+    // Packed weights come from malloc, which would keep them in an arena that the next load may not use.
+    if (packed) malloc_trim(0);
+  });
 }
 
 }  // namespace torchmem

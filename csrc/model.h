@@ -49,6 +49,7 @@ struct tm_model {
   std::vector<std::unique_ptr<torchmem::Program>> programs;
   std::string state;  // why the model is stateful
   int64_t graph_nodes = 0;
+  bool opaque = false;                   // some weights are out of our sight
   std::vector<at::Tensor> constants;     // those that belong on the device
   std::vector<torchmem::Weight> paged;   // tables first
   std::vector<torchmem::Weight> parked;  // loose weights that are waiting on the host

@@ -1,11 +1,14 @@
 package manager_test
 
 import (
+	"cmp"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/torchmem/torchmem/internal/fixture"
+	"github.com/torchmem/torchmem/internal/sysmem"
 	"github.com/torchmem/torchmem/manager"
 	"github.com/torchmem/torchmem/torchbind"
 )
@@ -64,6 +67,20 @@ func TestHiddenWeightsCountAndAreEvicted(t *testing.T) {
 				require.LessOrEqual(t, h.Stats().Used, h.Stats().Budget)
 			}
 		})
+	}
+}
+
+func TestHiddenWeightsGoBackToTheSystem(t *testing.T) {
+	c := fixture.FromZoo(t, "quantized_deep")
+	h := start(t, fixture.CPU(t), manager.Config{Budget: c.WeightsBytes * 3 / 2})
+	var first int64
+	for i := range 12 {
+		name := fmt.Sprint(i)
+		require.NoError(t, h.Register(t.Context(), name, c.Path, manager.WithExample(c.Calls[0].Args...)))
+		resident, err := sysmem.Resident()
+		require.NoError(t, err)
+		first = cmp.Or(first, resident)
+		require.Less(t, resident, first+c.WeightsBytes, "with model %d", i)
 	}
 }
 

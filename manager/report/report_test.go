@@ -135,7 +135,7 @@ func TestAModelThatKeepsItsInputsLeaks(t *testing.T) {
 }
 
 func TestHiddenWeightsAreNamed(t *testing.T) {
-	device, c := fixture.CPU(t), fixture.FromZoo(t, "quantized")
+	device, c := fixture.CPU(t), fixture.FromZoo(t, "quantized_deep")
 	for _, managed := range []bool{false, true} {
 		r, err := report.Run(t.Context(), report.Options{Device: "cpu", Path: c.Path, Managed: managed,
 			Arguments: func(torchbind.Method) ([]any, error) { return c.Calls[0].Args, nil }})
@@ -146,6 +146,8 @@ func TestHiddenWeightsAreNamed(t *testing.T) {
 		}
 		require.Zero(t, at["unload"].Account[report.Weights])
 		require.Greater(t, r.PeakBytes, c.WeightsBytes)
+		// Were they counted in the C heap too, the remainder would fall by their size.
+		require.InDelta(t, at["context"].Account[report.Unattributed], at["load"].Account[report.Unattributed], float64(c.WeightsBytes/2))
 		fixture.RequireNothingHeld(t, device)
 	}
 }
