@@ -91,7 +91,7 @@ func newEvents() *events {
 		e.outcomes = append(e.outcomes, calls.WithLabelValues(outcome.name))
 	}
 	e.other = calls.WithLabelValues(otherOutcome)
-	e.hits = counters("hits_total", "Calls that found all their weights on the device, and succeeded.").WithLabelValues()
+	e.hits = counters("hits_total", "Calls that found all their weights on the device when they came, and succeeded.").WithLabelValues()
 	e.queued = histograms("queue_duration_seconds", "Time before a call could start: its turn, loading and making room.")
 	e.latency = histograms("call_duration_seconds", "Time that a call took, queueing included.")
 
