@@ -63,10 +63,10 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 	})
 }
 
-// clashes means that the ticket must wait for admitted calls. Lanes share one cap, so a guess that is too low takes
-// another call's room, and one with state gets no retry.
+// clashes means that the ticket must wait for admitted calls. Lanes share one cap, so a call that passes its need takes
+// another's room. Any but a replay may, since a peak can depend on the data, and a call with state gets no retry.
 func (m *Manager) clashes(t *ticket) bool {
-	return m.config.Lanes > 1 && (t.serial && m.guesses > 0 || t.guessed && m.serials > 0)
+	return m.config.Lanes > 1 && (t.serial && m.allocating > 0 || t.allocates() && m.serials > 0)
 }
 
 // ask says what the ticket needs as things stand.
@@ -193,8 +193,9 @@ func (m *Manager) enter(t *ticket, r admission.Request) (entered bool, err error
 func (m *Manager) tally(t *ticket, count int) {
 	if t.serial {
 		m.serials += count
-	} else if t.guessed {
-		m.guesses += count
+	}
+	if t.allocates() {
+		m.allocating += count
 	}
 }
 

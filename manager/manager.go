@@ -58,7 +58,7 @@ type Manager struct {
 	waiting    int   // calls that have no lane yet
 	running    int   // calls that have one
 	serials    int   // admitted calls of models with state
-	guesses    int   // admitted calls whose need is a guess
+	allocating int   // admitted calls that are not sure to be replayed
 	leaving    int   // evictions under way
 	pressed    bool  // a model has been evicted for room
 	replays    int   // in a row since libtorch last ran a call; negative once the cache has been emptied after that

@@ -36,7 +36,6 @@ func (m *Manager) need(t *ticket) int64 {
 		return 0
 	}
 	s := t.shape()
-	t.guessed = s == nil
 	if t.onGraph = s != nil && s.captured(); t.onGraph {
 		return 0
 	}

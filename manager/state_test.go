@@ -3,10 +3,12 @@ package manager_test
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/torchmem/torchmem/internal/fixture"
 	"github.com/torchmem/torchmem/manager"
@@ -60,6 +62,38 @@ func TestAModelWithStateDoesNotStarveTwice(t *testing.T) {
 		require.ErrorIs(t, err, torchbind.ErrOutOfMemory)
 		_, err = h.Infer(t.Context(), "greedy", floats)
 		require.NoError(t, err)
+	})
+}
+
+func TestNoOtherCallTakesTheRoomOfOneWithState(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		budget := 8 * unit(device)
+		h := start(t, device, manager.Config{Budget: budget, Lanes: 2})
+		scalar := func(x int64) *torchbind.Tensor { return torchbind.FromSlice([]float32{float32(x)}, 1, 1) }
+		dawdle := func(turns int) string { return fmt.Sprintf("for i in range(%d):", turns) }
+		const turn, use = "  x = torch.neg(x)", "x = torch.add(x, torch.sum(scratch))"
+		// The counter takes a quarter of the budget at its end. The other holds as many floats as its input says, throughout.
+		h.addSpec("counter", fixture.Spec{Layers: 1, Width: 1, Counter: true, Prelude: []string{
+			dawdle(20_000), turn, fmt.Sprintf("scratch = torch.new_zeros(x, [%d])", budget/4/4), use,
+		}}, manager.WithExample(scalar(1)))
+		h.addSpec("greedy", fixture.Spec{Layers: 1, Width: 1, Prelude: []string{
+			"scratch = torch.new_zeros(x, [int(x)])", dawdle(80_000), turn, use,
+		}}, manager.WithExample(scalar(1)))
+
+		for _, order := range [][]string{{"counter", "greedy"}, {"greedy", "counter"}} {
+			var callers errgroup.Group
+			var began atomic.Bool
+			for _, name := range order {
+				callers.Go(func() error {
+					defer began.Store(true)
+					_, err := h.Infer(t.Context(), name, scalar(budget*13/16/4))
+					return err
+				})
+				eventually(t, func() bool { return began.Load() || h.Stats().Running > 0 })
+			}
+			require.NoError(t, callers.Wait(), order)
+		}
+		require.Zero(t, h.model("counter").Shortages)
 	})
 }
 

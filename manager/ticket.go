@@ -22,7 +22,6 @@ type ticket struct {
 	hasAll   bool // was given all that eviction can free
 	alone    bool // was given graphs' and workspaces' room too
 	state    bool // has to bring state back to the GPU's allocator
-	guessed  bool // its need has not been measured
 	onGraph  bool // was admitted with no room to run in, because every lane has its graph
 	lane     *lane
 	sharers  int
@@ -32,6 +31,8 @@ type ticket struct {
 	replayable bool
 	started    bool // libtorch has been given the call
 }
+
+func (t *ticket) allocates() bool { return t.arguments != nil && !t.onGraph }
 
 func (t *ticket) call() torchbind.Call {
 	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable, Sharers: t.sharers}
