@@ -84,6 +84,9 @@ func (e *entry) mapped() int64 {
 
 func (e *entry) missing() int64 { return e.footprint.Device - e.mapped() }
 
+// busy means that a call, an eviction or a load has it, so that its weights cannot be moved now.
+func (e *entry) busy() bool { return e.users > 0 || e.leaving || e.preparing != nil }
+
 // onDevice means that some of its weights are there.
 func (e *entry) onDevice() bool { return e.resident || e.remnant > 0 }
 

@@ -81,7 +81,7 @@ func (m *Manager) drain(e *entry) (resume func()) {
 
 func (m *Manager) evictWhenIdle(ctx context.Context, e *entry, to Tier, cause Cause) error {
 	defer m.drain(e)()
-	for !e.pinned && (e.users > 0 || e.leaving || e.preparing != nil) {
+	for !e.pinned && e.busy() {
 		if err := m.wait(ctx); err != nil {
 			return err
 		}

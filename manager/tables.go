@@ -41,7 +41,7 @@ func (m *Manager) placeTables(ctx context.Context, e *entry) error {
 		return nil
 	}
 	resume := m.drain(e)
-	for e.users > 0 || e.leaving || e.preparing != nil {
+	for e.busy() {
 		if err := m.wait(ctx); err != nil {
 			resume()
 			return err

@@ -10,7 +10,7 @@ import (
 
 // evictable ignores pins.
 func (m *Manager) evictable(e *entry) bool {
-	return e.users == 0 && !e.leaving && e.preparing == nil && (e.onDevice() || e.charged > 0 && e.packed())
+	return !e.busy() && (e.onDevice() || e.charged > 0 && e.packed())
 }
 
 // choose asks the policy to pick among the entries for which frees is not negative. They would leave the tier from.
