@@ -272,8 +272,12 @@ TM_API(tm_block_free, (int32_t device, uint64_t base), (device, base))
 // `mapped` gets the address at which kernels can read it.
 TM_API(tm_host_pin, (int32_t device, void* host, int64_t size, uint64_t* mapped), (device, host, size, mapped))
 TM_API(tm_host_unpin, (int32_t device, void* host), (device, host))
-// Copies, fills and fences queue in order on the device's one copy stream.
+// Copies and fills run in order, and a fence passes when all that was queued before it has ended.
 TM_API(tm_copy_in, (int32_t device, uint64_t to, const void* from, int64_t size), (device, to, from, size))
+// Copies the first `bytes` of each folded page, and restores the pages. It needs one tm_unfold_compile first.
+TM_API(tm_unfold_in, (int32_t device, uint64_t to, const void* from, int64_t pages, int64_t bytes),
+       (device, to, from, pages, bytes))
+TM_API(tm_unfold_compile, (int32_t device), (device))
 TM_API(tm_fill, (int32_t device, uint64_t to, int32_t byte, int64_t size), (device, to, byte, size))
 TM_API(tm_fence_new, (int32_t device, tm_fence** out), (device, out))
 TM_API(tm_fence_record, (int32_t device, tm_fence* fence), (device, fence))

@@ -48,6 +48,8 @@ type Config struct {
 	DisablePartialEviction bool
 	// DisableHostTables moves embedding tables to the GPU like any other weight.
 	DisableHostTables bool
+	// DisableCompression sends weights to the GPU as they are, and not in a smaller form that it restores bit for bit.
+	DisableCompression bool
 	// DisableSharing plans each call as if it had the device to itself. Calls that run together are then slower, but their
 	// results do not vary in the last bits.
 	DisableSharing bool

@@ -124,7 +124,9 @@ func (m *Manager) parse(e *entry, cache bool) error {
 	defer m.parsers.Release(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	options := torchbind.PagingOptions{MovableWeights: m.config.DisablePaging, Poison: m.config.poison}
+	options := torchbind.PagingOptions{
+		MovableWeights: m.config.DisablePaging, Uncompressed: m.config.DisableCompression, Poison: m.config.poison,
+	}
 	var (
 		model    *torchbind.PagedModel
 		reserved int64

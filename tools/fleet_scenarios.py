@@ -63,7 +63,10 @@ CPU = Setup("cpu", architectures=("image_mobilenet_v3", "image_resnet50", "text_
 WITHOUT = {
     "cost-policy": ("--policy", "lru"),
     "lanes": ("--lanes", "1"),
-    **{name: ("--without", name) for name in ("partial-eviction", "host-tables", "overtaking", "sharing", "replay")},
+    **{
+        name: ("--without", name)
+        for name in ("partial-eviction", "host-tables", "compression", "overtaking", "sharing", "replay")
+    },
 }
 
 # They run in this order. Memory is judged first, before other runs in the process can add to either side's.

@@ -173,7 +173,7 @@ func (r *gpuRange) queue(host *hostMemory, to int64) error {
 		if err := r.back(end); err != nil {
 			return err
 		}
-		if err := cmp.Or(r.copyIn(at, host.bytes[at:end]), r.record(r.fences[i])); err != nil {
+		if err := cmp.Or(host.send(r.base, at, end), r.record(r.fences[i])); err != nil {
 			return err
 		}
 		at = end

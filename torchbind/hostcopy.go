@@ -60,6 +60,9 @@ func (m *PagedModel) fillHost(ctx context.Context, host *hostMemory) error {
 	if err := m.source.read(ctx, host.bytes, 0); err != nil {
 		return errors.Join(err, host.free())
 	}
+	if m.compress {
+		host.fold(m.info.TableBytes) // calls read tables in the copy
+	}
 	m.host = host
 	return nil
 }
@@ -69,6 +72,16 @@ func (m *PagedModel) HasHostCopy() bool {
 	m.moving.Lock()
 	defer m.moving.Unlock()
 	return m.host != nil
+}
+
+// Compression is how many fewer bytes cross the link in a whole swap-in, because the host copy is compressed.
+func (m *PagedModel) Compression() int64 {
+	m.moving.Lock()
+	defer m.moving.Unlock()
+	if m.host == nil {
+		return 0
+	}
+	return m.host.saved()
 }
 
 // DropHostCopy undoes [PagedModel.CopyToHost]. Weights on the device stay, unless calls read the tables in the copy:

@@ -20,17 +20,21 @@ type PagingOptions struct {
 	// HostCopy tries [PagedModel.CopyToHost] too, which takes less time than afterwards, because memory is pinned while the
 	// code is parsed. That takes [File.Footprint] bytes. [PagedModel.HasHostCopy] says whether it worked.
 	HostCopy bool
+	// Uncompressed leaves the host copy as the weights are. Otherwise float32 and bfloat16 cross the link in about seven
+	// eighths of their bytes, and arrive unchanged.
+	Uncompressed bool
 }
 
 // A PagedModel is a model whose weights can leave the device and come back, while its code and its state stay. It
 // starts evicted.
 type PagedModel struct {
 	program
-	source  *source
-	weights weightRange
-	fixed   Footprint    // all but Device and State
-	size    atomic.Int64 // of the range, which depends on where the tables are
-	state   atomic.Int64 // bytes of loose weights when they last moved
+	source   *source
+	compress bool
+	weights  weightRange
+	fixed    Footprint    // all but Device and State
+	size     atomic.Int64 // of the range, which depends on where the tables are
+	state    atomic.Int64 // bytes of loose weights when they last moved
 
 	moving sync.Mutex // guards the next three, and is held through each change of residence
 	host   *hostMemory
@@ -69,7 +73,7 @@ func (d *Device) LoadPaged(ctx context.Context, file *File, options PagingOption
 	if err != nil {
 		return nil, err
 	}
-	m := &PagedModel{program: *p, source: newSource(file, layout.parts)}
+	m := &PagedModel{program: *p, source: newSource(file, layout.parts), compress: !options.Uncompressed}
 	m.fixed.Kept = layout.opaqueBytes + m.source.literalBytes()
 	var loose int64
 	for _, part := range layout.parts {

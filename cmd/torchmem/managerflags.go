@@ -14,6 +14,7 @@ import (
 
 // techniques are what --without can switch off.
 var techniques = map[string]func(*manager.Config){
+	"compression":      func(c *manager.Config) { c.DisableCompression = true },
 	"host-tables":      func(c *manager.Config) { c.DisableHostTables = true },
 	"overtaking":       func(c *manager.Config) { c.DisableOvertaking = true },
 	"partial-eviction": func(c *manager.Config) { c.DisablePartialEviction = true },

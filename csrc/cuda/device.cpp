@@ -27,7 +27,7 @@ class Gpu final : public Backend {
     at::globalContext().lazyInitDevice(at::kCUDA);
     enter(device);
     check(cudaFree(nullptr));  // starts the context
-    copier = new_stream();
+    link.open();
     check(cudaGetDeviceProperties(&properties_, device));
     // The allocator calls trackers under its lock, on the thread that allocates.
     caching::attachAllocatorTraceTracker([this](const auto& event) { track(event); });
@@ -101,7 +101,7 @@ class Gpu final : public Backend {
     return std::make_unique<CudaLane>(device_, stream, staging);
   }
 
-  cudaStream_t copier = nullptr;
+  Link link;
   std::mutex mutex;
   std::vector<cudaStream_t> spare_streams;
 
@@ -178,7 +178,7 @@ void enter(int device) { check(cudaSetDevice(device)); }
 
 Backend& cuda_backend(int device) { return gpu(device); }
 
-cudaStream_t copy_stream(int device) { return gpu(device).copier; }
+Link& link_to(int device) { return gpu(device).link; }
 
 void recycle_stream(int device, cudaStream_t stream) {
   Gpu& owner = gpu(device);

@@ -18,7 +18,15 @@ void check(cudaError_t status);
 // Makes the device's context current on this thread, which may be any of Go's.
 void enter(int device);
 
-cudaStream_t copy_stream(int device);
+// See link.cpp.
+struct Link {
+  void open();
+  cudaStream_t copies = nullptr, arrivals = nullptr;
+  cudaEvent_t copied = nullptr;
+  cudaFunction_t unfold = nullptr;
+};
+
+Link& link_to(int device);
 
 // The unit in which the device maps memory, or 0 if it cannot.
 size_t page_bytes(int device);

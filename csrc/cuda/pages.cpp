@@ -3,28 +3,10 @@
 // Only the memory behind the addresses comes and goes. Creating and mapping an allocation takes 50 to 180 microseconds
 // at any size, which the previous copy hides, so no freed page is kept in reserve. Unmapping does not wait for kernels
 // or copies: the caller must know that none is running.
-#include <cuda.h>
-#include <dlfcn.h>
-
-#include "gpu.h"
+#include "driver.h"
 
 namespace torchmem {
 namespace {
-
-// The driver is opened at run time so that the shim builds, and serves the CPU, on a machine without one.
-void* driver_symbol(const char* name) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  void* symbol = driver ? dlsym(driver, name) : nullptr;
-  if (symbol == nullptr) throw Error(TM_NO_DEVICE, "the NVIDIA driver has no ", name);
-  return symbol;
-}
-
-// The driver and the runtime number their errors alike.
-#define TM_DRIVER(name, ...)                                                          \
-  [&] {                                                                               \
-    static const auto call = reinterpret_cast<decltype(&name)>(driver_symbol(#name)); \
-    check(static_cast<cudaError_t>(call(__VA_ARGS__)));                               \
-  }()
 
 CUmemAllocationProp memory_on(int device) {
   CUmemAllocationProp properties{};
@@ -33,18 +15,6 @@ CUmemAllocationProp memory_on(int device) {
   properties.location.id = device;
   return properties;
 }
-
-template <class Body>
-tm_error* on_device(int device, Body body) {
-  return guard([&] {
-    enter(device);
-    body();
-  });
-}
-
-void* address(uint64_t at) { return reinterpret_cast<void*>(at); }
-
-cudaEvent_t event_of(tm_fence* fence) { return reinterpret_cast<cudaEvent_t>(fence); }
 
 }  // namespace
 
@@ -125,32 +95,6 @@ TM_EXPORT tm_error* tm_host_pin(int32_t device, void* host, int64_t size, uint64
 
 TM_EXPORT tm_error* tm_host_unpin(int32_t device, void* host) {
   return on_device(device, [&] { check(cudaHostUnregister(host)); });
-}
-
-TM_EXPORT tm_error* tm_copy_in(int32_t device, uint64_t to, const void* from, int64_t size) {
-  return on_device(
-      device, [&] { check(cudaMemcpyAsync(address(to), from, size, cudaMemcpyHostToDevice, copy_stream(device))); });
-}
-
-TM_EXPORT tm_error* tm_fill(int32_t device, uint64_t to, int32_t byte, int64_t size) {
-  return on_device(device, [&] { check(cudaMemsetAsync(address(to), byte, size, copy_stream(device))); });
-}
-
-TM_EXPORT tm_error* tm_fence_new(int32_t device, tm_fence** out) {
-  return on_device(
-      device, [&] { check(cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t*>(out), cudaEventDisableTiming)); });
-}
-
-TM_EXPORT tm_error* tm_fence_record(int32_t device, tm_fence* fence) {
-  return on_device(device, [&] { check(cudaEventRecord(event_of(fence), copy_stream(device))); });
-}
-
-TM_EXPORT tm_error* tm_fence_wait(int32_t device, tm_fence* fence) {
-  return on_device(device, [&] { check(cudaEventSynchronize(event_of(fence))); });
-}
-
-TM_EXPORT tm_error* tm_fence_free(tm_fence* fence) {
-  return guard([&] { check(cudaEventDestroy(event_of(fence))); });
 }
 
 }  // namespace torchmem
