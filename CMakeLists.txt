@@ -1,7 +1,7 @@
 # Builds libtorchmem.so, the shim between Go and libtorch. `torchmem setup` finds the paths and runs this.
 #
 # find_package(Torch) is avoided on purpose: with a CUDA libtorch it demands nvcc and a whole toolkit, which wheels do
-# not ship. The shim's one kernel is PTX, so the host compiler and a few CUDA headers are enough.
+# not ship. The shim's kernels are PTX, so the host compiler and a few CUDA headers are enough.
 cmake_minimum_required(VERSION 3.16)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of release builds")

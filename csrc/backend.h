@@ -3,6 +3,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/linear.h>
 
 #include <atomic>
 #include <cstring>
@@ -27,6 +28,11 @@ struct tm_lane {
   virtual at::Tensor download(const at::Tensor& tensor) { return tensor.cpu(); }
   // Gives a tensor that the device writes and the host reads at `host` after drain(), or an undefined one.
   virtual at::Tensor mailbox(int64_t /*count*/, at::ScalarType /*dtype*/, const void** /*host*/) { return {}; }
+  // aten::linear for a call that shares the device, whose last bits may differ.
+  virtual at::Tensor shared_linear(const at::Tensor& input, const at::Tensor& weight,
+                                   const std::optional<at::Tensor>& bias) {
+    return at::linear(input, weight, bias);
+  }
   // Holds back later work until the fence has passed.
   virtual void await(tm_fence* /*fence*/) {}
   // Waits for all of the lane's work.

@@ -14,6 +14,17 @@ const jit::RegisterOperators await_operator({jit::Operator(
     "torchmem::await(int end) -> ()", [](jit::Stack& stack) { running_call->await(jit::pop(stack).toInt()); },
     c10::AliasAnalysisKind::CONSERVATIVE)});
 
+void run_linear(jit::Stack& stack) {
+  const auto bias = jit::pop(stack).toOptional<at::Tensor>();
+  const at::Tensor weight = jit::pop(stack).toTensor(), input = jit::pop(stack).toTensor();
+  const bool shares = running_call && running_call->options.sharers > 1;
+  stack.emplace_back(shares ? running_call->lane.shared_linear(input, weight, bias) : at::linear(input, weight, bias));
+}
+
+const jit::RegisterOperators linear_operator(
+    {jit::Operator("torchmem::linear(Tensor input, Tensor weight, Tensor? bias) -> Tensor", run_linear,
+                   c10::AliasAnalysisKind::FROM_SCHEMA)});
+
 // Gives this thread's operators a part of their threads. at::set_num_threads would do so for threads yet to start too,
 // and drop oneDNN's plans.
 class SharedThreads {
@@ -43,6 +54,17 @@ void insert_await(jit::Node* reader, int64_t end) {
   jit::WithInsertPoint before(reader);
   jit::Value* bytes = graph.insertConstant(end);
   graph.insertNode(graph.create(c10::Symbol::fromQualString("torchmem::await"), {bytes}, /*num_outputs=*/0));
+}
+
+void divert_linear_layers(jit::Graph& graph) {
+  std::vector<jit::Node*> layers;
+  for_each_node(graph.block(), [&](jit::Node* node) {
+    if (node->kind() == jit::aten::linear && node->inputs().size() == 3) layers.push_back(node);
+  });
+  for (jit::Node* layer : layers) {
+    layer->replaceWithNewSymbol(c10::Symbol::fromQualString("torchmem::linear"));
+    layer->destroy();
+  }
 }
 
 void fail_call(tm_lane& lane, int64_t refusals_before) {

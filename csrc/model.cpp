@@ -245,6 +245,7 @@ const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
       Flow(*graph, module._ivalue()).for_each_first_use([&](jit::Node* reader, const at::Tensor& tensor) {
         if (const int64_t end = ends[storage_id(tensor)]; end > awaited) insert_await(reader, awaited = end);
       });
+      divert_linear_layers(*graph);
     }
     program.bare = jit::Code(graph, program.schema.name());
   });

@@ -214,7 +214,8 @@ typedef struct {
   int32_t optimise;   // use libtorch's profiling executor, not the bare interpreter
   int32_t keep;       // leave result tensors on the device
   int32_t gradients;  // record the autograd graph
-  int32_t sharers;    // plan for so many calls at once: in threads on the CPU, in a capture's matrix products on a GPU
+  int32_t sharers;    // plan for so many calls at once: in threads on the CPU, in matrix products on a GPU
+  int32_t confined;   // a capture's products keep to their share of the multiprocessors
   int64_t staged;     // the arguments fill this many bytes of the staging buffer
   // Fence i passes once the first (i + 1) * stride bytes of the paged range have arrived.
   tm_fence* const* fences;

@@ -60,8 +60,8 @@ type request struct {
 	accepted  bool // has had a place in the queue, so a later attempt is not turned away
 
 	rehearsal bool // is the manager's own repeat of a call
-	onLane    int  // of a rehearsal
-	spread    bool // is to be rehearsed on the other lanes
+	inSeat    int  // of a rehearsal
+	spread    bool // is to be rehearsed in the other seats
 
 	hit           bool
 	came, boarded time.Time
@@ -73,7 +73,7 @@ func (m *Manager) call(ctx context.Context, r *request, args []any) (_ any, err 
 	}
 	out, err := m.serve(ctx, r)
 	if err == nil && r.spread {
-		_ = m.rehearse(ctx, r) // failing that, each lane captures the call when it meets it
+		_ = m.rehearse(ctx, r) // failing that, each seat captures the call when it meets it
 	}
 	return out, err
 }

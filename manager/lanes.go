@@ -30,21 +30,43 @@ func (m *Manager) takeLane(ctx context.Context, t *ticket) error {
 	}
 	m.stopWaiting(t)
 	m.running++
-	t.boarded, t.sharers = time.Now(), m.sharers(t.lane)
+	t.boarded, t.seat = time.Now(), m.seatFor(t)
+	t.sharers = m.sharers(t.seat)
 	return m.lost
 }
 
-// sharers is how many calls a call on this lane should expect to share the device with, itself included. A GPU's graphs
-// are planned once, so there it goes by the lane: a call that is alone has the first, and the later ones are used only
-// in a crowd.
-func (m *Manager) sharers(l *lane) int {
+// A seat is a place for one signature's plans and graph. Each lane is one. Where calls share a GPU, the first lane has a
+// second seat, the last, in which a call that is alone runs just as libtorch would run it.
+func (m *Manager) seats() int {
+	if m.device.IsCUDA() && m.config.Lanes > 1 && !m.config.DisableSharing {
+		return m.config.Lanes + 1
+	}
+	return m.config.Lanes
+}
+
+// alone means that the call that asks is the only one.
+func (m *Manager) alone() bool { return m.running+m.waiting == 1 }
+
+func (m *Manager) seatFor(t *ticket) int {
 	switch {
-	case m.config.DisableSharing:
+	case t.rehearsal:
+		return t.inSeat
+	case t.lane.index == 0 && m.alone() && m.seats() > m.config.Lanes:
+		return m.config.Lanes
+	}
+	return t.lane.index
+}
+
+// sharers is how many calls a call in this seat should expect to share the device with, itself included. A GPU's graphs
+// are planned once, so there it goes by the seat: the later lanes are used only in a crowd.
+func (m *Manager) sharers(seat int) int {
+	switch {
+	case m.config.DisableSharing || seat == m.config.Lanes:
 		return 1
 	case !m.device.IsCUDA():
 		return min(m.ledger.Calls(), m.config.Lanes)
-	case l.index < 2:
-		return l.index + 1
+	case seat < 2:
+		return min(m.config.Lanes, 2)
 	}
 	return min(m.config.Lanes, maxDefaultLanes)
 }
@@ -63,21 +85,23 @@ func (m *Manager) bestLane(t *ticket) int {
 		} else if s != nil && s.runs[l.index] > 0 {
 			score += maxLanes
 		}
-		if t.accepts(l) && score > bestScore {
+		if m.suits(l, t) && score > bestScore {
 			best, bestScore = at, score
 		}
 	}
 	return best
 }
 
-func (t *ticket) accepts(l *lane) bool { return !t.rehearsal || t.onLane == l.index }
+func (m *Manager) suits(l *lane, t *ticket) bool {
+	return !t.rehearsal || t.inSeat%m.config.Lanes == l.index
+}
 
 // giveLane hands a lane to the first waiting call, but not to one whose weights are still arriving if another's are there.
 func (m *Manager) giveLane(l *lane) {
 	var chosen *list.Element
 	for place := m.laneLine.Front(); place != nil; place = place.Next() {
 		t := ticketAt(place)
-		if !t.accepts(l) {
+		if !m.suits(l, t) {
 			continue
 		}
 		if chosen == nil || m.link.holder == ticketAt(chosen) {

@@ -96,15 +96,15 @@ func TestCallsThatRunTogetherDivideTheThreads(t *testing.T) {
 func TestASteadySignatureIsCapturedOnEveryLane(t *testing.T) {
 	h := start(t, fixture.GPU(t), manager.Config{Lanes: 4})
 	h.addSpec("a", fixture.Spec{Layers: 3, Width: 256})
-	h.call("a", "a", "a")
-	require.Equal(t, manager.Counters{Calls: 3, Replays: 2, Captures: 4, Loads: 1, SwapIns: 1, MovedBytes: 3 << 18}, h.Stats().Counters)
+	h.call("a", "a", "a") // the first lane has a second graph, for a call that is alone
+	require.Equal(t, manager.Counters{Calls: 3, Replays: 2, Captures: 4 + 1, Loads: 1, SwapIns: 1, MovedBytes: 3 << 18}, h.Stats().Counters)
 
 	var callers errgroup.Group
 	for seed := range uint64(64) {
 		callers.Go(func() error { return h.try(t.Context(), "a", 1, seed) })
 	}
 	require.NoError(t, callers.Wait())
-	require.Equal(t, []int64{2 + 64, 4}, []int64{h.Stats().Replays, h.Stats().Captures})
+	require.Equal(t, []int64{2 + 64, 4 + 1}, []int64{h.Stats().Replays, h.Stats().Captures})
 }
 
 func TestSignaturesThatSeldomRecurAreNotCaptured(t *testing.T) {

@@ -15,10 +15,10 @@ import (
 // A graph is a captured call in the manager's list, which has the most recently used first.
 type graph struct {
 	*torchbind.Graph
-	entry *entry
-	shape *shape
-	lane  int
-	place *list.Element
+	entry      *entry
+	shape      *shape
+	lane, seat int
+	place      *list.Element
 }
 
 const (
@@ -26,7 +26,7 @@ const (
 	maxCaptureFailures = 3
 	// maxDeclined is how many captures may be declined for want of pool memory before all graphs make way for new ones.
 	maxDeclined = 1000
-	// A model with more than fewShapes signatures may not see one again soon, so it must have run repeats times on a lane.
+	// A model with more than fewShapes signatures may not see one again soon, so it must have run repeats times in a seat.
 	fewShapes, repeats = 8, 6
 	// smallPeak is the most that a call takes whose operators are too small to fill a GPU.
 	smallPeak = 64 << 20
@@ -56,7 +56,7 @@ func (m *Manager) noReplay(e *entry, method torchbind.Method) string {
 	return cmp.Or(method.NoReplay, e.refusals[method.Name])
 }
 
-// replay runs the ticket's graph, first capturing it if this lane has run the signature before.
+// replay runs the ticket's graph, first capturing it if its seat has run the signature before.
 func (m *Manager) replay(ctx context.Context, t *ticket) (any, error) {
 	g, err := m.graphFor(t)
 	if err != nil {
@@ -91,7 +91,7 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 	s := t.shape()
 	if s != nil {
 		s.lastUsed = time.Now()
-		if g := s.graphs[t.lane.index]; g != nil {
+		if g := s.graphs[t.seat]; g != nil {
 			m.graphs.MoveToFront(g.place)
 			return g, nil
 		}
@@ -112,7 +112,7 @@ func (m *Manager) graphFor(t *ticket) (*graph, error) {
 
 // worthCapturing weighs a capture, which takes as long as a few calls, and the pool memory that it may add.
 func (m *Manager) worthCapturing(t *ticket, s *shape) bool {
-	runs := s.runs[t.lane.index]
+	runs := s.runs[t.seat]
 	if runs == 0 || s.failures >= maxCaptureFailures || !t.rehearsal && s.lastPeak > m.peakLimit() {
 		return false
 	}
@@ -131,9 +131,7 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 	// The allocator cannot flush its cache during a capture, so the room must be there already.
 	cramped := m.cap-m.ledger.Reserved < t.need
 	call := t.call()
-	if s.lastPeak > smallPeak { // some large kernels would keep to their part even of an idle GPU
-		call.Sharers = 1
-	}
+	call.Confined = s.lastPeak <= smallPeak // some large kernels would keep to their part even of an idle GPU
 	m.unlocked(func() {
 		if cramped {
 			err = m.device.EmptyCache()
@@ -156,8 +154,8 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 		return nil, errNoGraph
 	}
 
-	g := &graph{Graph: captured, entry: t.entry, shape: s, lane: t.lane.index}
-	s.graphs[g.lane], g.place = g, m.graphs.PushFront(g)
+	g := &graph{Graph: captured, entry: t.entry, shape: s, lane: t.lane.index, seat: t.seat}
+	s.graphs[g.seat], g.place = g, m.graphs.PushFront(g)
 	m.laneGraphs[g.lane]++
 	m.ledger.Graphs += g.DriverBytes()
 	m.count(t.entry, func(c *Counters) { c.Captures++ })
@@ -188,7 +186,7 @@ func (m *Manager) closeGraphs(graphs ...*graph) {
 	}
 	poolDies := false
 	for _, g := range graphs {
-		g.shape.graphs[g.lane] = nil
+		g.shape.graphs[g.seat] = nil
 		m.graphs.Remove(g.place)
 		m.laneGraphs[g.lane]--
 		poolDies = poolDies || m.laneGraphs[g.lane] == 0

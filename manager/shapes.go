@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/torchmem/torchmem/manager/internal/admission"
@@ -19,11 +20,11 @@ type shape struct {
 	lastUsed time.Time
 	lastPeak int64    // unlike Peak, without the workspaces of a first call
 	gathered int64    // from tables, by its last run
-	runs     []int    // by lane, through libtorch; after one, libraries there have made their plans for it
-	graphs   []*graph // by lane
+	runs     []int    // by seat, through libtorch; after one, libraries there have made their plans for it
+	graphs   []*graph // by seat
 	failures int      // of captures
 	streak   int      // of the model's calls in a row
-	spread   bool     // has been rehearsed on every lane
+	spread   bool     // has been rehearsed in every seat
 }
 
 func (r *request) shape() *shape {
@@ -36,7 +37,7 @@ func (m *Manager) need(t *ticket) int64 {
 		return 0
 	}
 	s := t.shape()
-	if t.onGraph = s != nil && s.captured(); t.onGraph {
+	if t.onGraph = s != nil && m.sureOfGraph(t, s); t.onGraph {
 		return 0
 	}
 	var need int64
@@ -61,14 +62,15 @@ func (m *Manager) need(t *ticket) int64 {
 	return admission.Unbounded
 }
 
-func (s *shape) captured() bool {
-	for _, g := range s.graphs {
-		if g == nil {
-			return false
-		}
+// sureOfGraph means that the ticket will find a graph in any seat that it can expect.
+func (m *Manager) sureOfGraph(t *ticket, s *shape) bool {
+	if !t.rehearsal && !m.alone() {
+		return !slices.Contains(s.graphs[:m.config.Lanes], nil)
 	}
-	return true
+	return s.captured()
 }
+
+func (s *shape) captured() bool { return !slices.Contains(s.graphs, nil) }
 
 func (s *shape) anyGraph() *graph { return cmp.Or(s.graphs...) }
 
@@ -108,7 +110,7 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 	}
 	// Old peaks fade: a first call includes workspaces, and a model that branches on its data has no one peak.
 	s.Peak, s.lastUsed = max(usage.Peak, s.Peak-s.Peak/8), time.Now()
-	s.runs[t.lane.index]++
+	s.runs[t.seat]++
 	s.lastPeak, s.gathered = usage.Peak, usage.Gathered
 	m.called(t, s)
 	if usage.Starved {
@@ -118,7 +120,7 @@ func (m *Manager) measured(t *ticket, usage torchbind.Usage, err error) {
 
 func (m *Manager) addShape(t *ticket) *shape {
 	e := t.entry
-	s := &shape{runs: make([]int, m.config.Lanes), graphs: make([]*graph, m.config.Lanes), lastUsed: time.Now()}
+	s := &shape{runs: make([]int, m.seats()), graphs: make([]*graph, m.seats()), lastUsed: time.Now()}
 	s.Input = admission.Input(t.arguments.Size())
 	e.shapes[shapeKey{t.method, string(t.arguments.Signature())}] = s
 	if len(e.shapes) > maxShapes {

@@ -22,8 +22,9 @@ type ticket struct {
 	hasAll   bool // was given all that eviction can free
 	alone    bool // was given graphs' and workspaces' room too
 	state    bool // has to bring state back to the GPU's allocator
-	onGraph  bool // was admitted with no room to run in, because every lane has its graph
+	onGraph  bool // was admitted with no room to run in, because every seat has its graph
 	lane     *lane
+	seat     int
 	sharers  int
 	overdue  time.Time // when it stops letting others have the link first
 

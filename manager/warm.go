@@ -35,9 +35,9 @@ func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) erro
 	return m.prefetch(ctx, e)
 }
 
-// rehearse repeats a call on the lanes that have not yet made their plans for it, or captured it if one lane has.
+// rehearse repeats a call in the seats that have not yet made their plans for it, or captured it if one seat has.
 func (m *Manager) rehearse(ctx context.Context, r *request) error {
-	var lanes errgroup.Group
+	var seats errgroup.Group
 	m.mu.Lock()
 	if s := r.shape(); s != nil {
 		for index, runs := range s.runs {
@@ -45,10 +45,10 @@ func (m *Manager) rehearse(ctx context.Context, r *request) error {
 			if s.graphs[index] == nil && s.anyGraph() != nil {
 				calls++
 			}
-			lanes.Go(func() (err error) {
+			seats.Go(func() (err error) {
 				for ; calls > 0 && err == nil; calls-- {
 					_, err = m.serve(ctx, &request{
-						entry: r.entry, method: r.method, arguments: r.arguments, accepted: true, rehearsal: true, onLane: index,
+						entry: r.entry, method: r.method, arguments: r.arguments, accepted: true, rehearsal: true, inSeat: index,
 					})
 				}
 				return err
@@ -56,15 +56,15 @@ func (m *Manager) rehearse(ctx context.Context, r *request) error {
 		}
 	}
 	m.mu.Unlock()
-	return lanes.Wait()
+	return seats.Wait()
 }
 
-// spreads means that a signature has proved steady, so that it is time to capture it on every lane. Left to chance,
+// spreads means that a signature has proved steady, so that it is time to capture it in every seat. Left to chance,
 // those captures would slow calls for long, and mostly when the manager is busiest. The caller waits for
 // them, so it must be alone. m.mu is held.
 func (m *Manager) spreads(s *shape) bool {
-	g, others := s.anyGraph(), int64(m.config.Lanes-1)
-	if s.streak < warmUpCalls || s.spread || g == nil || s.captured() || m.running+m.waiting > 1 {
+	g, others := s.anyGraph(), int64(m.seats()-1)
+	if s.streak < warmUpCalls || s.spread || g == nil || s.captured() || !m.alone() {
 		return false
 	}
 	s.spread = m.ledger.Graphs+others*g.DriverBytes() <= m.graphLimit()

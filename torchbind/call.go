@@ -16,9 +16,11 @@ type Call struct {
 	// Interpret overrides [Settings.Executor] with the [Interpreter], whose results are those of a replay.
 	Interpret bool
 	// Sharers plans for so many calls at once on the device: a call on the CPU takes that part of the operator threads, and
-	// a capture on a GPU picks its matrix products to suit. Above 1, calls are faster together and slower alone, and sum in
-	// another order, so the last bits of their results may differ.
+	// an interpreted call on a GPU picks its matrix products to suit. Above 1, calls are faster together, and sum in another
+	// order, so the last bits of their results may differ.
 	Sharers int
+	// Confined plans a capture's products for its share of the GPU. That suits small calls, though it slows one that is alone.
+	Confined bool
 	// Ended, if set, is called exactly once, when the call has ended or will never start. If the context ends first, that
 	// is after Run or Capture has returned.
 	Ended func(Usage, error)
@@ -53,7 +55,7 @@ func (l *Lane) submit(ctx context.Context, call Call, captures bool, body callBo
 		return nil, err
 	}
 	entered = true
-	options := C.tm_options{sharers: C.int32_t(call.Sharers)}
+	options := C.tm_options{sharers: C.int32_t(call.Sharers), confined: cBool(call.Confined)}
 	if weights, ok := m.weights.(*gpuRange); ok && len(weights.fences) > 0 {
 		options.fences, options.fence_count = &weights.fences[0], C.int64_t(len(weights.fences))
 		options.stride = C.int64_t(weights.stride)

@@ -20,6 +20,7 @@ func TestWeightsArriveBitForBit(t *testing.T) {
 			foldable += 5 * mib
 		}
 	}
+	spec.Methods = "  def unload(self: __torch__.Synthetic) -> Tensor:\n    return torch.clone(self.cargo)\n"
 	want, err := binary.Append(nil, binary.LittleEndian, spec.Cargo)
 	require.NoError(t, err)
 	file, err := torchbind.OpenFile(fixture.Synthetic(t, spec).Path)
@@ -45,7 +46,7 @@ func TestWeightsArriveBitForBit(t *testing.T) {
 				}
 				arrives := func() {
 					require.NoError(t, model.SwapIn(t.Context()))
-					got, err := lane.Run(t.Context(), torchbind.Call{Model: model, Method: "cargo", Arguments: none, Interpret: true})
+					got, err := lane.Run(t.Context(), torchbind.Call{Model: model, Method: "unload", Arguments: none, Interpret: true})
 					require.NoError(t, err)
 					require.True(t, bytes.Equal(want, got.(*torchbind.Tensor).Bytes()))
 				}

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "driver.h"
 #include "observer.h"
 
 // Declared here because its header needs those of cuBLAS, cuSPARSE and cuSOLVER, which many installs lack.
@@ -104,6 +105,7 @@ class Gpu final : public Backend {
   Link link;
   std::mutex mutex;
   std::vector<cudaStream_t> spare_streams;
+  std::unordered_map<std::string_view, cudaFunction_t> kernels;
 
  private:
   template <class Event>
@@ -179,6 +181,20 @@ void enter(int device) { check(cudaSetDevice(device)); }
 Backend& cuda_backend(int device) { return gpu(device); }
 
 Link& link_to(int device) { return gpu(device).link; }
+
+cudaFunction_t kernel(int device, const char* ptx, const char* name) {
+  Gpu& owner = gpu(device);
+  std::lock_guard lock(owner.mutex);
+  const auto [found, fresh] = owner.kernels.try_emplace(name, nullptr);
+  if (!fresh) return found->second;
+  try {
+    CUmodule module = nullptr;
+    TM_DRIVER(cuModuleLoadData, &module, ptx);
+    TM_DRIVER(cuModuleGetFunction, &found->second, module, name);
+  } catch (const Error&) {  // each kernel only saves time, and the next CUDA call meets any graver fault
+  }
+  return found->second;
+}
 
 void recycle_stream(int device, cudaStream_t stream) {
   Gpu& owner = gpu(device);

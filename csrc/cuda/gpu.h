@@ -23,10 +23,12 @@ struct Link {
   void open();
   cudaStream_t copies = nullptr, arrivals = nullptr;
   cudaEvent_t copied = nullptr;
-  cudaFunction_t unfold = nullptr;
 };
 
 Link& link_to(int device);
+
+// Gives the one kernel in some PTX, which is compiled once for each device, or NULL if the driver cannot compile it.
+cudaFunction_t kernel(int device, const char* ptx, const char* name);
 
 // The unit in which the device maps memory, or 0 if it cannot.
 size_t page_bytes(int device);
@@ -51,6 +53,8 @@ class CudaLane final : public tm_lane {
   at::Tensor upload(void* data, at::IntArrayRef sizes, at::ScalarType dtype) override;
   at::Tensor download(const at::Tensor& tensor) override;
   at::Tensor mailbox(int64_t count, at::ScalarType dtype, const void** host) override;
+  at::Tensor shared_linear(const at::Tensor& input, const at::Tensor& weight,
+                           const std::optional<at::Tensor>& bias) override;
   void await(tm_fence* fence) override;
   void drain() override;
 

@@ -3,10 +3,9 @@
 // lane's graphs can share one pool for their activations. We capture with CUDA's own calls. at::cuda::CUDAGraph would
 // tie each graph to the random generator, and newer versions free the stream's cuBLAS workspace, whose address other
 // graphs hold, whenever one is destroyed.
-#include <ATen/Context.h>
-
 #include "call.h"
 #include "gpu.h"
+#include "products.h"
 
 struct tm_graph {
   explicit tm_graph(torchmem::CudaLane& lane) : lane(lane) {}
@@ -79,43 +78,6 @@ class Capture {
   cudaGraph_t graph_ = nullptr;
 };
 
-// cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. That is right for a
-// call that runs alone. Told of fewer, it picks larger tiles, and calls that run together all end sooner. The setting
-// is one for the process, but libtorch runs no other call during a capture.
-class SharedPlans {
- public:
-  SharedPlans(int device, int sharers) : active_(sharers > 1) {
-    if (!active_) return;
-    int count = 0;
-    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
-    before_ = set_aside(at::globalContext(), count - std::max(count / sharers, 1));
-  }
-  ~SharedPlans() {
-    if (active_) set_aside(at::globalContext(), before_);
-  }
-
- private:
-  struct Silence final : c10::WarningHandler {
-    void process(const c10::Warning&) override {}
-  };
-
-  // libtorch calls this setting experimental, and warns of it. Without it, calls are only slower.
-  template <class Context>
-  static std::optional<int32_t> set_aside(Context& context, std::optional<int32_t> count) {
-    if constexpr (requires { context._setSMCarveout_EXPERIMENTAL(count); }) {
-      Silence silence;
-      const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-      const auto before = context._SMCarveout_EXPERIMENTAL();
-      context._setSMCarveout_EXPERIMENTAL(count);
-      return before;
-    }
-    return std::nullopt;
-  }
-
-  const bool active_;
-  std::optional<int32_t> before_;
-};
-
 }  // namespace
 
 TM_EXPORT tm_error* tm_graph_capture(tm_lane* lane, tm_model* model, int64_t method, const tm_values* arguments,
@@ -124,7 +86,7 @@ TM_EXPORT tm_error* tm_graph_capture(tm_lane* lane, tm_model* model, int64_t met
     const int64_t refusals_before = refusals;
     try {
       auto graph = std::make_unique<tm_graph>(static_cast<CudaLane&>(*lane));
-      const SharedPlans plans(lane->device.index(), options->sharers);
+      const Confinement confinement(lane->device.index(), options->confined ? options->sharers : 1);
       Capture capture(graph->lane);
       {
         tm_call call(*lane, *model, method, *arguments);

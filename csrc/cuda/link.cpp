@@ -32,11 +32,7 @@ TM_EXPORT tm_error* tm_copy_in(int32_t device, uint64_t to, const void* from, in
 }
 
 TM_EXPORT tm_error* tm_unfold_compile(int32_t device) {
-  return on_device(device, [&] {
-    CUmodule module = nullptr;
-    TM_DRIVER(cuModuleLoadData, &module, kUnfold);
-    TM_DRIVER(cuModuleGetFunction, &link_to(device).unfold, module, "unfold");
-  });
+  return on_device(device, [&] { TORCH_CHECK(kernel(device, kUnfold, "unfold"), "the driver cannot compile PTX"); });
 }
 
 TM_EXPORT tm_error* tm_unfold_in(int32_t device, uint64_t to, const void* from, int64_t pages, int64_t bytes) {
@@ -45,8 +41,8 @@ TM_EXPORT tm_error* tm_unfold_in(int32_t device, uint64_t to, const void* from, 
     check(cudaMemcpy2DAsync(address(to), kFoldedPageBytes, from, kFoldedPageBytes, bytes, pages, cudaMemcpyHostToDevice,
                             link.copies));
     void* arguments[] = {&to};
-    TM_DRIVER(cuLaunchKernel, link.unfold, kFoldedRows, pages, 1, kUnfoldThreads, 1, 1, 0, after_copies(link),
-              arguments, nullptr);
+    TM_DRIVER(cuLaunchKernel, kernel(device, kUnfold, "unfold"), kFoldedRows, pages, 1, kUnfoldThreads, 1, 1, 0,
+              after_copies(link), arguments, nullptr);
   });
 }
 

@@ -1,0 +1,136 @@
+package torchbind_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/torchmem/torchmem/internal/fixture"
+	"github.com/torchmem/torchmem/torchbind"
+)
+
+// A product is a model whose method is one linear layer, with the weights as arguments.
+type product struct {
+	*testing.T
+	lane  *torchbind.Lane
+	model *torchbind.PagedModel
+}
+
+func newProduct(t *testing.T, device *torchbind.Device) product {
+	const method = `  def layer(self: __torch__.Synthetic, x: Tensor, w: Tensor, b: Optional[Tensor]) -> Tensor:
+    return torch.linear(x, w, b)
+`
+	file, err := torchbind.OpenFile(fixture.Synthetic(t, fixture.Spec{Layers: 1, Width: 4, Methods: method}).Path)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, file.Close()) })
+	lane, err := device.NewLane(128 << 20)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, lane.Close()) })
+	model, err := device.LoadPaged(t.Context(), file, torchbind.PagingOptions{})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	require.NoError(t, model.SwapIn(t.Context()))
+	return product{t, lane, model}
+}
+
+func (l product) call(sharers int, args ...any) torchbind.Call {
+	arguments, err := torchbind.NewArguments(args...)
+	require.NoError(l, err)
+	return torchbind.Call{Model: l.model, Method: "layer", Arguments: arguments, Interpret: true, Sharers: sharers, Confined: true}
+}
+
+func (l product) values(result any, err error) []float32 {
+	require.NoError(l, err)
+	values, err := torchbind.Data[float32](result.(*torchbind.Tensor))
+	require.NoError(l, err)
+	return values
+}
+
+func noise(seed uint64, count int) []float32 {
+	random, values := rand.New(rand.NewPCG(seed, 0)), make([]float32, count)
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	return values
+}
+
+func dot(a, b []float32) (sum float64) {
+	for i := range a {
+		sum += float64(a[i]) * float64(b[i])
+	}
+	return sum
+}
+
+// One lost term of a split product would make the error 2e-4, and one sum of 4,096 on tensor cores 1e-5.
+func TestSharedProductsKeepThePrecisionOfFloat32(t *testing.T) {
+	device := fixture.GPU(t)
+	hopper := regexp.MustCompile(`H[12]00`).MatchString(device.Product())
+	for _, c := range []struct {
+		rows, columns, terms int
+		bias, split          bool
+	}{
+		{128, 1024, 4096, true, false}, {2, 1000, 300, true, false}, {1024, 513, 258, true, false},
+		{1024, 512, 4096, true, true}, {1026, 772, 1028, false, true}, {4098, 4100, 260, true, true},
+	} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			l := newProduct(t, device)
+			x, w, b := noise(1, c.rows*c.terms), noise(2, c.columns*c.terms), make([]float32, c.columns)
+			args := []any{torchbind.FromSlice(x, 2, c.rows/2, c.terms), torchbind.FromSlice(w, c.columns, c.terms), nil}
+			if c.bias {
+				b = noise(3, c.columns)
+				args[2] = torchbind.FromSlice(b, c.columns)
+			}
+			call := l.call(4, args...)
+			alone, shared := l.values(l.lane.Run(t.Context(), l.call(1, args...))), l.values(l.lane.Run(t.Context(), call))
+			graph, err := l.lane.Capture(call)
+			require.NoError(t, err)
+			defer graph.Close()
+
+			for _, got := range [][]float32{shared, l.values(graph.Replay(t.Context(), call.Arguments))} {
+				var wrong, size float64
+				for i := len(got) - 1; i >= 0; i -= 37 {
+					row, column := i/c.columns, i%c.columns
+					want := dot(x[row*c.terms:][:c.terms], w[column*c.terms:][:c.terms]) + float64(b[column])
+					wrong, size = wrong+math.Pow(float64(got[i])-want, 2), size+want*want
+				}
+				t.Logf("the error is %.1e", math.Sqrt(wrong/size))
+				require.Less(t, math.Sqrt(wrong/size), 2e-6)
+			}
+			if c.split && hopper {
+				require.NotEqual(t, alone[:100], shared[:100])
+			}
+			require.Equal(t, alone[:1000], l.values(l.lane.Run(t.Context(), l.call(1, args...)))[:1000], "the capture left a setting behind")
+		})
+	}
+}
+
+func TestSharedProductsKeepInfinitiesAndNaNs(t *testing.T) {
+	const rows, columns, terms = 1024, 512, 256
+	l := newProduct(t, fixture.GPU(t))
+	x, w := noise(1, rows*terms), noise(2, columns*terms)
+	x[5], x[terms+6], x[2*terms+7] = float32(math.Inf(1)), float32(math.Inf(-1)), math.Float32frombits(0x7f800001)
+	w[9*terms+8], w[10*terms+5] = float32(math.Inf(1)), 1 // the second has no low term
+	got := l.values(l.lane.Run(t.Context(), l.call(2, torchbind.FromSlice(x, rows, terms), torchbind.FromSlice(w, columns, terms), nil)))
+	for i, y := range got[:8*columns] {
+		want := dot(x[i/columns*terms:][:terms], w[i%columns*terms:][:terms])
+		if math.IsNaN(want) || math.IsInf(want, 0) {
+			require.Equal(t, fmt.Sprint(want), fmt.Sprint(y), i)
+		} else {
+			require.InDelta(t, want, y, 1e-3, i)
+		}
+	}
+}
+
+func TestASharedProductOfTheWrongShapeGivesLibtorchsError(t *testing.T) {
+	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
+		l := newProduct(t, device)
+		x, w := torchbind.FromSlice(noise(1, 1024*256), 1024, 256), torchbind.FromSlice(noise(2, 512*260), 512, 260)
+		_, err := l.lane.Run(t.Context(), l.call(2, x, w, nil))
+		require.ErrorIs(t, err, torchbind.ErrTorch)
+		require.ErrorContains(t, err, "shapes cannot be multiplied")
+	})
+}
