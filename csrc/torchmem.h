@@ -275,7 +275,8 @@ TM_API(tm_host_pin, (int32_t device, void* host, int64_t size, uint64_t* mapped)
 TM_API(tm_host_unpin, (int32_t device, void* host), (device, host))
 // Copies and fills run in order, and a fence passes when all that was queued before it has ended.
 TM_API(tm_copy_in, (int32_t device, uint64_t to, const void* from, int64_t size), (device, to, from, size))
-// Copies the first `bytes` of each folded page, and restores the pages. It needs one tm_unfold_compile first.
+// Copies the first `bytes` of each block of some folded pages, and restores the pages. It needs one tm_unfold_compile
+// first.
 TM_API(tm_unfold_in, (int32_t device, uint64_t to, const void* from, int64_t pages, int64_t bytes),
        (device, to, from, pages, bytes))
 TM_API(tm_unfold_compile, (int32_t device), (device))

@@ -36,7 +36,7 @@ func (h *hostMemory) fold(from int64) {
 func (h *hostMemory) saved() (bytes int64) {
 	for _, size := range h.folded {
 		if size > 0 {
-			bytes += int64(foldedPage - size)
+			bytes += int64(foldedPage - size*(fold.PageWords/fold.BlockWords))
 		}
 	}
 	return bytes

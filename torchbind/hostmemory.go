@@ -24,7 +24,7 @@ type hostMemory struct {
 	bytes    []byte
 	pinnedOn *Device
 	onDevice C.uint64_t // where that device's kernels see it
-	folded   []int      // by page, the bytes that hold all of it, or 0 if it is as it was
+	folded   []int      // by page, what fold.Page.Fold gave
 }
 
 func hostSize(size int64) int64 { return roundUp(size, int64(os.Getpagesize())) }

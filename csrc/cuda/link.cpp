@@ -38,8 +38,8 @@ TM_EXPORT tm_error* tm_unfold_compile(int32_t device) {
 TM_EXPORT tm_error* tm_unfold_in(int32_t device, uint64_t to, const void* from, int64_t pages, int64_t bytes) {
   return on_device(device, [&] {
     const Link& link = link_to(device);
-    check(cudaMemcpy2DAsync(address(to), kFoldedPageBytes, from, kFoldedPageBytes, bytes, pages, cudaMemcpyHostToDevice,
-                            link.copies));
+    check(cudaMemcpy2DAsync(address(to), kFoldedBlockBytes, from, kFoldedBlockBytes, bytes, pages * kFoldedBlocks,
+                            cudaMemcpyHostToDevice, link.copies));
     void* arguments[] = {&to};
     TM_DRIVER(cuLaunchKernel, kernel(device, kUnfold, "unfold"), kFoldedRows, pages, 1, kUnfoldThreads, 1, 1, 0,
               after_copies(link), arguments, nullptr);

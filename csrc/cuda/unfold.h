@@ -4,10 +4,10 @@
 
 namespace torchmem {
 
-constexpr unsigned kFoldedPageBytes = 2 << 20, kFoldedRows = 32, kUnfoldThreads = 512;
+constexpr unsigned kFoldedBlockBytes = 256 << 10, kFoldedBlocks = 8, kFoldedRows = 32, kUnfoldThreads = 512;
 
-// A block restores one row: x is the row and y the page. A thread has one column. Counts and offsets are clamped, so
-// that it stays within its page whatever that holds.
+// The threads at x and y in the grid restore row x of page y. A thread has one column. Counts and offsets are clamped,
+// so that it stays within its page whatever that holds.
 constexpr char kUnfold[] = R"(
 .version 6.0
 .target sm_50
@@ -24,22 +24,25 @@ constexpr char kUnfold[] = R"(
   mov.u32 a, %ctaid.y;
   mad.wide.u32 page, a, 2097152, page;
 
-  // The column starts in one of the first plane's four layers, in this row's piece.
+  // The column starts in one of the four layers of its block's first plane, in this row's piece.
   mov.u32 thread, %tid.x;
   shr.u32 layer, thread, 7;
   and.b32 b, thread, 127;
   mov.u32 a, %ctaid.x;
-  mad.lo.u32 b, a, 128, b;
-  mad.lo.u32 b, layer, 4096, b;
+  and.b32 word, a, 3;
+  mad.lo.u32 b, word, 128, b;
+  mad.lo.u32 b, layer, 512, b;
+  shr.u32 a, a, 2;
+  mad.lo.u32 b, a, 65536, b;
   mad.wide.u32 own, b, 4, page;
-  add.u64 carried, own, 1769472;  // 27 planes on
+  add.u64 carried, own, 221184;  // 27 planes on
 
   // The tail is about to be overwritten.
   mov.u32 tail0, tail;
   mad.lo.u32 a, thread, 4, tail0;
   ld.global.u32 word, [carried];
-  ld.global.u32 next, [carried + 65536];
-  ld.global.u32 b, [carried + 131072];
+  ld.global.u32 next, [carried + 8192];
+  ld.global.u32 b, [carried + 16384];
   st.shared.u32 [a], word;
   st.shared.u32 [a + 2048], next;
   st.shared.u32 [a + 4096], b;
@@ -53,14 +56,14 @@ constexpr char kUnfold[] = R"(
   mov.u32 plane, 0;
 each_plane:
   mov.u32 word, next;
-  ld.global.u32 next, [own + 65536];
+  ld.global.u32 next, [own + 8192];
   ld.shared.u8 b, [own_base];
   and.b32 a, word, 0x3ffffff;
   mad.lo.u32 a, b, 0x800000, a;
   shr.u32 b, word, 26;
   bfi.b32 a, b, a, 31, 1;
   st.global.u32 [own], a;
-  add.u64 own, own, 65536;
+  add.u64 own, own, 8192;
   add.u32 own_base, own_base, 4;
 
   shr.u32 a, word, 27;
@@ -75,7 +78,7 @@ each_plane:
   shr.u32 b, stream, 26;
   bfi.b32 a, b, a, 31, 1;
   st.global.u32 [carried], a;
-  add.u64 carried, carried, 65536;
+  add.u64 carried, carried, 8192;
   add.u32 carried_base, carried_base, 4;
   shr.u32 stream, stream, 27;
   sub.u32 bits, bits, 27;

@@ -5,13 +5,14 @@
 // 3 bits that count up from a base exponent, and its mantissa. That suits float32, and every other bfloat16. Any bits come
 // back as they were, and a page that does not shrink is left alone.
 //
-// A page is 32 planes. The narrow words of the first 27 stay where they are, and the 5 bits above each carry those of the
-// last 5 planes, as one stream from the low bits up. So a thread can restore a column of 32 words without reading another's.
+// A page is 8 blocks, and only the start of each is copied. A block is 32 planes. The narrow words of the first 27 stay
+// where they are, and the 5 bits above each carry those of the last 5 planes, as one stream from the low bits up. So a
+// thread can restore a column of 32 words without reading another's.
 //
-// A page is also 128 layers of 32 pieces. A piece has one base, and is as large as the alignment of weights, so it lies in
-// one tensor. The pieces at one place in all layers are a row, which a block of threads restores. From layer 108 on, a row
-// has its tail: a byte for each piece's base, a word that counts patches, and the patches. A patch mends a word whose
-// exponent is below the base. It has the word's offset in the page, and the exponent's wrong bits in their usual place.
+// A block is also 128 layers of 4 pieces. A piece has one base, and is as large as the alignment of weights, so it lies in
+// one tensor. The pieces at one place in all layers are a row. From layer 108 on, a row has its tail: a byte for each
+// piece's base, a word that counts patches, and the patches. A patch mends a word whose exponent is below the base. It has
+// the word's offset in the page, and the exponent's wrong bits in their usual place.
 //
 // csrc/cuda/unfold.h is the inverse.
 package fold
@@ -20,11 +21,14 @@ import "sync"
 
 const (
 	// PageWords is the unit of folding, 2 MiB.
-	PageWords = planes * planeWords
+	PageWords = blocks * BlockWords
+	// BlockWords is 256 KiB.
+	BlockWords = planes * planeWords
 
+	blocks                         = 8
 	planes, keptPlanes, planeWords = 32, 27, layers / planes * layerWords
 	layers, keptLayers, layerWords = 128, layers / planes * keptPlanes, rows * pieceWords
-	rows, pieceWords               = 32, 128
+	rows, pieceWords               = 4, 128
 
 	// tailWords ends where a page would save less than a sixteenth.
 	tailWords = 12 * pieceWords
@@ -45,12 +49,12 @@ type tail struct {
 
 type scratch struct {
 	narrow Page
-	tails  [rows]tail
+	tails  [blocks * rows]tail
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// Fold rewrites the page, and gives how many bytes from its start now hold all of it. It gives 0, and changes nothing, if
+// Fold rewrites the page, and gives how many bytes from the start of each block now hold all of it. It gives 0, and changes nothing, if
 // they would be too many.
 func (p *Page) Fold() (bytes int) {
 	s := scratches.Get().(*scratch)
@@ -63,7 +67,9 @@ func (p *Page) Fold() (bytes int) {
 			return 0
 		}
 	}
-	s.writePlanes(p)
+	for block := range blocks {
+		s.writePlanes(p, block)
+	}
 	return s.writeTails(p)
 }
 
@@ -76,7 +82,7 @@ func (s *scratch) narrowPiece(p *Page, at int) bool {
 	}
 	const span = (exponents - 1) << mantissaBits
 	base := max(even, odd, span) - span
-	t, layer := &s.tails[at/pieceWords%rows], at/layerWords
+	t, layer := &s.tails[at/BlockWords*rows+at/pieceWords%rows], at/layerWords%layers
 	t.words[layer/4] |= base >> mantissaBits << (layer % 4 * 8)
 	for i, word := range from {
 		above := int32(word&^(1<<31)) - int32(base)
@@ -93,12 +99,13 @@ func (s *scratch) narrowPiece(p *Page, at int) bool {
 	return true
 }
 
-func (p *Page) plane(i int) *[planeWords]uint32 { return (*[planeWords]uint32)(p[i*planeWords:]) }
-
-func (s *scratch) writePlanes(p *Page) {
+func (s *scratch) writePlanes(p *Page, block int) {
+	plane := func(of *Page, i int) *[planeWords]uint32 {
+		return (*[planeWords]uint32)(of[block*BlockWords+i*planeWords:])
+	}
 	for k := range keptPlanes {
 		carried, shift := keptPlanes+k*spareBits/narrowBits, uint(k*spareBits%narrowBits)
-		own, low, high, to := s.narrow.plane(k), s.narrow.plane(carried), s.narrow.plane(min(carried+1, planes-1)), p.plane(k)
+		own, low, high, to := plane(&s.narrow, k), plane(&s.narrow, carried), plane(&s.narrow, min(carried+1, planes-1)), plane(p, k)
 		for i := range to {
 			to[i] = own[i] | uint32((uint64(low[i])|uint64(high[i])<<narrowBits)>>shift)<<narrowBits
 		}
@@ -111,7 +118,7 @@ func (s *scratch) writeTails(p *Page) (bytes int) {
 		t.words[countAt] = uint32(t.used - countAt - 1)
 		for at := 0; at < t.used; at += pieceWords {
 			layer := keptLayers + at/pieceWords
-			copy(p[layer*layerWords+row*pieceWords:], t.words[at:at+pieceWords])
+			copy(p[row/rows*BlockWords+layer*layerWords+row%rows*pieceWords:], t.words[at:at+pieceWords])
 			bytes = max(bytes, 4*(layer+1)*layerWords)
 		}
 	}

@@ -11,28 +11,30 @@ import (
 	"github.com/torchmem/torchmem/internal/fold"
 )
 
-// unfold follows Note [Folding] a bit at a time.
-func unfold(folded []uint32) (page []uint32) {
-	page = make([]uint32, fold.PageWords)
-	tail := func(row, i int) uint32 { return folded[(108+i/128)*4096+row*128+i%128] }
-	for at := range page {
-		var narrow uint32
-		if plane := at / 16384; plane < 27 {
-			narrow = folded[at] % (1 << 27)
-		} else {
-			for bit := range 27 {
-				stream := (plane-27)*27 + bit
-				narrow |= folded[stream/5*16384+at%16384] >> (27 + stream%5) & 1 << bit
+// unfold follows Note [Folding] a bit at a time, and reads only the first bytes of each block.
+func unfold(folded *fold.Page, bytes int) (page fold.Page) {
+	for start := 0; start < fold.PageWords; start += fold.BlockWords {
+		block := folded[start:][:bytes/4]
+		tail := func(row, i int) uint32 { return block[(108+i/128)*512+row*128+i%128] }
+		for at := range fold.BlockWords {
+			var narrow uint32
+			if plane := at / 2048; plane < 27 {
+				narrow = block[at] % (1 << 27)
+			} else {
+				for bit := range 27 {
+					stream := (plane-27)*27 + bit
+					narrow |= block[stream/5*2048+at%2048] >> (27 + stream%5) & 1 << bit
+				}
 			}
+			layer := at / 512
+			base := tail(at/128%4, layer/4) >> (layer % 4 * 8) % 256
+			page[start+at] = narrow>>26<<31 | (base+narrow>>23%8)<<23 | narrow%(1<<23)
 		}
-		layer := at / 4096
-		base := tail(at/128%32, layer/4) >> (layer % 4 * 8) % 256
-		page[at] = narrow>>26<<31 | (base+narrow>>23%8)<<23 | narrow%(1<<23)
-	}
-	for row := range 32 {
-		for i := range int(tail(row, 32)) {
-			patch := tail(row, 33+i)
-			page[patch%(1<<23)/4] ^= patch >> 23 << 23
+		for row := range 4 {
+			for i := range int(tail(row, 32)) {
+				patch := tail(row, 33+i)
+				page[patch%(1<<23)/4] ^= patch >> 23 << 23
+			}
 		}
 	}
 	return page
@@ -48,8 +50,8 @@ func TestAPageComesBackAsItWas(t *testing.T) {
 				require.True(t, page == fold.Page(c.Words))
 				return
 			}
-			require.LessOrEqual(t, bytes, 4*fold.PageWords*15/16)
-			require.True(t, fold.Page(unfold(page[:bytes/4])) == fold.Page(c.Words))
+			require.LessOrEqual(t, bytes, 4*fold.BlockWords*15/16)
+			require.True(t, unfold(&page, bytes) == fold.Page(c.Words))
 		})
 	}
 }
@@ -65,7 +67,7 @@ func normal() (page fold.Page) {
 // 27 bits a word, and a patch of 32 bits for the 1.3% that lie 8 binades below the largest of 128, is 85.7%.
 func TestNormalWeightsShrinkByAnEighth(t *testing.T) {
 	page := normal()
-	require.InDelta(t, 0.86, float64(page.Fold())/(4*fold.PageWords), 0.015)
+	require.InDelta(t, 0.86, float64(page.Fold())/(4*fold.BlockWords), 0.015)
 }
 
 func BenchmarkFold(b *testing.B) {
