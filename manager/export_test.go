@@ -31,7 +31,7 @@ func (m *Manager) HoldLane() (release func()) {
 func (m *Manager) Audit() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	taken := m.waiting + m.running + m.leaving + m.ledger.Calls() + len(m.awaited) + m.queue.inside + m.queue.Len()
+	taken := m.waiting + m.fetching + m.running + m.leaving + m.ledger.Calls() + len(m.awaited) + m.queue.inside + m.queue.Len()
 	taken += m.link.Len() + m.laneLine.Len() + m.config.Lanes - len(m.idleLanes)
 	if m.link.holder != nil {
 		taken++

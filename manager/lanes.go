@@ -45,7 +45,7 @@ func (m *Manager) seats() int {
 }
 
 // alone means that the call that asks is the only one.
-func (m *Manager) alone() bool { return m.running+m.waiting == 1 }
+func (m *Manager) alone() bool { return m.running+m.waiting-m.fetching == 1 }
 
 func (m *Manager) seatFor(t *ticket) int {
 	switch {

@@ -1,6 +1,7 @@
 package manager_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -117,4 +118,23 @@ func TestSignaturesThatSeldomRecurAreNotCaptured(t *testing.T) {
 		}
 	}
 	require.Equal(t, int64(20), h.Stats().Captures)
+}
+
+func TestAPrefetchLeavesACallAlone(t *testing.T) {
+	device := fixture.GPU(t)
+	h := start(t, device, manager.Config{Lanes: 2})
+	biased := "x = torch.linear(x, self.w0, torch.select(self.w0, 0, 0))"
+	model := h.addSpec("a", fixture.Spec{Layers: 1, Width: 2048, Prelude: []string{biased}})
+	h.addSpec("b", fixture.Spec{Layers: 1, Width: 64})
+	want, err := h.Infer(t.Context(), "a", model.Input(64, 1))
+	require.NoError(t, err)
+
+	release := h.HoldLoads()
+	var prefetch errgroup.Group
+	prefetch.Go(func() error { return h.Prefetch(t.Context(), "b") })
+	eventually(t, func() bool { return h.Stats().Waiting == 1 })
+	got, err := h.Infer(t.Context(), "a", model.Input(64, 1))
+	release()
+	require.NoError(t, errors.Join(err, prefetch.Wait()))
+	fixture.RequireClose(t, got, want, 0)
 }

@@ -56,6 +56,7 @@ type Manager struct {
 	hostBudget int64 // less than asked for if pinning has failed
 	code       int64 // operations of forgettable models
 	waiting    int   // calls that have no lane yet
+	fetching   int   // those of them that are only prefetches
 	running    int   // calls that have one
 	serials    int   // admitted calls of models with state
 	allocating int   // admitted calls that are not sure to be replayed

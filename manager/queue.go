@@ -101,7 +101,9 @@ func (m *Manager) join(t *ticket) error {
 		e.demand.Add(m.tick)
 		t.hit = e.resident
 	}
-	m.waiting++
+	if m.waiting++; t.arguments == nil {
+		m.fetching++
+	}
 	e.waiting++
 	m.awaited[e] = struct{}{}
 	e.refs++
@@ -112,7 +114,9 @@ func (m *Manager) join(t *ticket) error {
 func (m *Manager) stopWaiting(t *ticket) {
 	if t.waits {
 		t.waits = false
-		m.waiting--
+		if m.waiting--; t.arguments == nil {
+			m.fetching--
+		}
 		if t.entry.waiting--; t.entry.waiting == 0 {
 			delete(m.awaited, t.entry)
 		}

@@ -154,9 +154,10 @@ func TestSoakThousandsOfShapes(t *testing.T) {
 	needSoak(t)
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
 		const third = 1500
-		h, c := start(t, device, manager.Config{Budget: 2048 * mib}), fixture.Get(t, "densenet")
+		h, c := start(t, device, manager.Config{Budget: 2048 * mib, DisableSharing: device.IsCUDA()}), fixture.Get(t, "densenet")
 		require.NoError(t, h.Register(t.Context(), c.Name, c.Path))
-		// These are captured now, and still replayed when cuDNN's cache has long since dropped their plans.
+		// These are captured now, and still replayed when cuDNN's cache has long since dropped their plans. They must
+		// give the same bits, which calls that share do not.
 		var early map[string]*bench.Workload
 		if device.IsCUDA() && os.Getenv("TORCHMEM_MODELS") != "" {
 			images := slices.DeleteFunc(fixture.Benchmarks(t), func(m bench.Model) bool { return !strings.HasPrefix(m.Name, "image") })

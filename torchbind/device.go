@@ -25,8 +25,6 @@ type Device struct {
 	watches            watches
 	inventory          inventory
 
-	unfolds func() bool // compiles the kernel, once
-
 	laneMutex sync.Mutex
 	lane      *Lane // runs every Model; started on first use
 }
@@ -60,7 +58,6 @@ func OpenDevice(name string) (*Device, error) {
 	if id := C.GoBytes(unsafe.Pointer(&info.uuid), 16); d.IsCUDA() {
 		d.uuid = fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	}
-	d.unfolds = sync.OnceValue(d.compileUnfold)
 	d.cap.Store(NoCap)
 	devices[index] = d
 	return d, nil

@@ -12,8 +12,8 @@ import (
 // foldedPage divides every stride and slab of a gpuRange, so no copy starts inside one.
 const foldedPage = 4 * fold.PageWords
 
-// compileUnfold fails only where the driver has no compiler for PTX. Weights then cross the link as they are.
-func (d *Device) compileUnfold() bool {
+// unfolds compiles the kernel, the first time. The driver may have no compiler for PTX, or for now no memory.
+func (d *Device) unfolds() bool {
 	capturing.RLock() // loading code may synchronise the device, which a capture forbids
 	defer capturing.RUnlock()
 	return check(C.tm_unfold_compile(d.index)) == nil

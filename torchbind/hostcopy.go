@@ -74,7 +74,7 @@ func (m *PagedModel) HasHostCopy() bool {
 	return m.host != nil
 }
 
-// Compression is how many fewer bytes cross the link in a whole swap-in, because the host copy is compressed.
+// Compression is about how many fewer bytes cross the link in a whole swap-in, because the host copy is compressed.
 func (m *PagedModel) Compression() int64 {
 	m.moving.Lock()
 	defer m.moving.Unlock()

@@ -191,7 +191,9 @@ cudaFunction_t kernel(int device, const char* ptx, const char* name) {
     CUmodule module = nullptr;
     TM_DRIVER(cuModuleLoadData, &module, ptx);
     TM_DRIVER(cuModuleGetFunction, &found->second, module, name);
-  } catch (const Error&) {  // each kernel only saves time, and the next CUDA call meets any graver fault
+  } catch (const Error& error) {  // each kernel only saves time, and the next CUDA call meets any graver fault
+    if (error.kind == TM_OUT_OF_MEMORY) owner.kernels.erase(found);
+    return nullptr;
   }
   return found->second;
 }

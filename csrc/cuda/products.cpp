@@ -1,17 +1,17 @@
 // Note [Products]
 // Float32 matrix products are most of a transformer's time, and libtorch plans each as if it ran alone. Calls that
-// share a GPU need not match its last bits, so they take three other ways:
+// share a GPU need not match its last bits, so they take three other ways.
 //
-// - cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. Told of fewer, it
-// picks
-//   larger tiles, and calls that run together all end sooner.
-// - libtorch gives a layer with a bias to cuBLASLt, whose workspace is too small to split the sum of a product with few
-//   rows. Without the bias it goes to cuBLAS proper, which has the room.
-// - Hopper's tensor cores are seven times as fast, but read only 11 bits of a number. So for a product with many rows
-// each
-//   number is split into a high and a low term, and all but low times low are multiplied. Tensor cores also truncate as
-//   they sum, so the small terms come first, and each stretch of 512 is added to the result by ordinary rounding. The
-//   error is then about 1e-6, as float32's own is in a long sum.
+// cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. Told of fewer, it picks
+// larger tiles, and calls that run together all end sooner.
+//
+// libtorch gives a layer with a bias to cuBLASLt, whose workspace is too small to split the sum of a product with few
+// rows. Without the bias it goes to cuBLAS proper, which has the room.
+//
+// Hopper's tensor cores are seven times as fast, but read only 11 bits of a number. So for a product with many rows,
+// each number is split into a high and a low term, and all but low times low are multiplied. Tensor cores also truncate
+// as they sum, so the small terms come first, and each stretch of 512 is added to the result by ordinary rounding. The
+// error is then about 1e-6, as float32's own is in a long sum.
 #include "products.h"
 
 #include <ATen/Context.h>

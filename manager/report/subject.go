@@ -75,7 +75,8 @@ type managed struct {
 const managedName = "model"
 
 func (m *managed) load(ctx context.Context, path string) (_ torchbind.Info, err error) {
-	if m.manager, err = manager.New(manager.Config{Device: m.device.String(), Budget: m.budget}); err != nil {
+	// More lanes would repeat a call side by side to capture it, and the peak would be that of them all.
+	if m.manager, err = manager.New(manager.Config{Device: m.device.String(), Budget: m.budget, Lanes: 1}); err != nil {
 		return torchbind.Info{}, err
 	}
 	err = m.manager.Register(ctx, managedName, path)
