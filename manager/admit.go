@@ -148,14 +148,15 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 
 // situation brings s up to date.
 func (m *Manager) situation(s admission.Situation, victim *entry) admission.Situation {
-	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyArriving()
+	s.Victim, s.Busy = victim != nil, m.leaving > 0 || m.anyLoading()
 	s.KeepCache, s.Replaying = m.cache.keeps(), m.replays > idleReplays
 	return s
 }
 
-func (m *Manager) anyArriving() bool {
+// anyLoading means that some of the budget is held by a load, after which its model can be evicted.
+func (m *Manager) anyLoading() bool {
 	for e := range m.holders {
-		if e.arriving != nil {
+		if e.arriving != nil || e.preparing != nil {
 			return true
 		}
 	}

@@ -122,8 +122,11 @@ func TestDemoServesMoreThanFits(t *testing.T) {
 	var total int64
 	for _, model := range got.Stats.Models {
 		total += model.WeightsBytes
-		require.Positive(t, model.Evictions)
+		if got.Stats.Device == "cpu" { // a GPU's budget has room for the policy to keep some throughout
+			require.Positive(t, model.Evictions)
+		}
 	}
+	require.GreaterOrEqual(t, got.Stats.Evictions, got.Stats.Calls/int64(len(got.Stats.Models))/2, "one in every other round")
 	require.Greater(t, total, got.Stats.Budget)
 	require.LessOrEqual(t, got.PeakUsed, got.Stats.Budget)
 }
