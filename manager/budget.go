@@ -95,15 +95,21 @@ const (
 
 // probe fits the ledger's budget to what other processes have left on the GPU. m.mu is held.
 func (m *Manager) probe() {
+	if m.device.IsCUDA() {
+		m.ledger.Budget, m.probed = m.available(), time.Now()
+	}
+}
+
+// available is the part of the budget that other processes have left. m.mu is held.
+func (m *Manager) available() int64 {
 	if !m.device.IsCUDA() {
-		return
+		return m.budget
 	}
 	free, _, err := m.device.Memory()
 	stats, statsErr := m.device.Stats()
 	if err := errors.Join(err, statsErr); err != nil {
 		m.note(err)
-		return
+		return m.ledger.Budget
 	}
-	m.probed = time.Now()
-	m.ledger.Budget = min(m.budget, max(0, stats.Paged+stats.Reserved+m.ledger.Graphs+free-driverMargin))
+	return min(m.budget, max(0, stats.Paged+stats.Reserved+m.ledger.Graphs+free-driverMargin))
 }

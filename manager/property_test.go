@@ -30,7 +30,7 @@ func TestRandomConcurrentOperations(t *testing.T) {
 		for seed := range uint64(6) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed, &seen) })
 		}
-		seen.require(t, device)
+		seen.require(t, device, !device.IsCUDA()) // on a GPU, no model here is larger than a step
 	})
 }
 
@@ -48,14 +48,12 @@ func (r *rarities) observer() manager.Observer {
 	}
 }
 
-func (r *rarities) require(t *testing.T, device *torchbind.Device) {
+func (r *rarities) require(t *testing.T, device *torchbind.Device, partial bool) {
 	t.Logf("%d partial evictions, %d calls pushed out of a line", r.partial.Load(), r.pushedOut.Load())
-	if device.IsCUDA() {
-		require.Zero(t, r.partial.Load())
-		return // its calls may be too quick for a line to form
+	require.Equal(t, partial, r.partial.Load() > 0)
+	if !device.IsCUDA() { // a GPU's calls may be too quick for a line to form
+		require.Positive(t, r.pushedOut.Load())
 	}
-	require.Positive(t, r.partial.Load())
-	require.Positive(t, r.pushedOut.Load())
 }
 
 // flood makes more calls of one model at once than its line lets in.

@@ -139,7 +139,7 @@ func TestSoak(t *testing.T) {
 		}
 		stats, first, last := h.Stats(), fifths[0], fifths[4]
 		t.Logf("%+v", stats.Counters)
-		seen.require(t, device)
+		seen.require(t, device, true)
 		require.GreaterOrEqual(t, stats.Calls, int64(100_000))
 		require.Greater(t, stats.Evictions, int64(1000))
 		require.Less(t, last.Device, first.Device*102/100)

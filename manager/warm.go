@@ -39,7 +39,7 @@ func (m *Manager) warmUp(ctx context.Context, e *entry, examples []example) erro
 func (m *Manager) rehearse(ctx context.Context, r *request) error {
 	var seats errgroup.Group
 	m.mu.Lock()
-	if s := r.shape(); s != nil {
+	if s := r.shape(); s != nil && m.affordsLanes() {
 		for index, runs := range s.runs {
 			calls := 1 - min(runs, 1)
 			if s.graphs[index] == nil && s.anyGraph() != nil {
@@ -57,6 +57,12 @@ func (m *Manager) rehearse(ctx context.Context, r *request) error {
 	}
 	m.mu.Unlock()
 	return seats.Wait()
+}
+
+// affordsLanes means that other processes leave enough. What a lane's first call takes outside the budget is never
+// returned, and could leave no room for a model. m.mu is held.
+func (m *Manager) affordsLanes() bool {
+	return m.available() >= min(m.budget, int64(m.config.Lanes)*gpuBudgetPerLane)
 }
 
 // spreads means that a signature has proved steady, so that it is time to capture it in every seat. Left to chance,
