@@ -3,9 +3,9 @@ GPU_BUNDLE := build/gpu
 GPU_PACKAGES := torchbind manager manager/fit manager/report manager/report/format manager/track cmd/torchmem
 STRIP := -trimpath -ldflags='-s -w'
 CXX_FILES = $(shell find . -path ./build -prune -o -path './.*' -prune -o \
-	\( -name '*.c' -o -name '*.cpp' -o -name '*.h' \) -print)
+	\( -name '*.c' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h' \) -print)
 
-.PHONY: build demo test soak asan fuzz lint cuda-check gpu-bundle dist install-check deploy-check serve-check clean
+.PHONY: build demo test soak asan fuzz lint kernels kernels-check cuda-check gpu-bundle dist install-check deploy-check serve-check clean
 
 # Leaves a working bin/torchmem. The first run finds or installs libtorch and compiles the shim.
 build:
@@ -47,6 +47,14 @@ lint:
 	ruff check tools
 	ruff format --check tools
 	mypy
+
+# Writes the PTX that is checked in beside each kernel. NVCC names the compiler.
+kernels:
+	scripts/kernels.sh csrc/cuda/kernels
+
+kernels-check:
+	scripts/kernels.sh build/kernels
+	diff --brief --exclude='*.cu' --exclude='*.h' build/kernels csrc/cuda/kernels
 
 # Compiles the CUDA code with warnings as errors. Needs no GPU.
 cuda-check:

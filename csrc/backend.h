@@ -6,12 +6,34 @@
 #include <ATen/ops/linear.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <span>
 
 #include "error.h"
 #include "trace.h"
+
+namespace torchmem {
+
+struct Linear {
+  at::Tensor by_libtorch() const { return at::linear(input, weight, bias); }
+
+  at::Tensor input, weight;
+  std::optional<at::Tensor> bias;
+};
+
+// What follows a convolution, in the order in which it changes `values`.
+struct Epilogue {
+  at::Tensor values;
+  std::optional<at::Tensor> bias = {}, mean = {}, variance = {}, scale = {}, shift = {};
+  double epsilon = 0;
+  std::optional<at::Tensor> residual = {};
+  bool hardswish = false;
+  double low = -INFINITY, high = INFINITY;
+};
+
+}  // namespace torchmem
 
 // A thread's connection to a device. This base class serves the CPU.
 struct tm_lane {
@@ -28,11 +50,12 @@ struct tm_lane {
   virtual at::Tensor download(const at::Tensor& tensor) { return tensor.cpu(); }
   // Gives a tensor that the device writes and the host reads at `host` after drain(), or an undefined one.
   virtual at::Tensor mailbox(int64_t /*count*/, at::ScalarType /*dtype*/, const void** /*host*/) { return {}; }
-  // aten::linear for a call that shares the device, whose last bits may differ.
-  virtual at::Tensor shared_linear(const at::Tensor& input, const at::Tensor& weight,
-                                   const std::optional<at::Tensor>& bias) {
-    return at::linear(input, weight, bias);
+  // aten::linear, by a faster way if the options allow one. See Note [Products].
+  virtual at::Tensor linear(const torchmem::Linear& layer, const tm_options& /*options*/) {
+    return layer.by_libtorch();
   }
+  // Applies all of an epilogue, or does nothing and gives false. See Note [Epilogues].
+  virtual bool fuse(const torchmem::Epilogue& /*epilogue*/) { return false; }
   // Holds back later work until the fence has passed.
   virtual void await(tm_fence* /*fence*/) {}
   // Waits for all of the lane's work.

@@ -15,10 +15,9 @@ const jit::RegisterOperators await_operator({jit::Operator(
     c10::AliasAnalysisKind::CONSERVATIVE)});
 
 void run_linear(jit::Stack& stack) {
-  const auto bias = jit::pop(stack).toOptional<at::Tensor>();
-  const at::Tensor weight = jit::pop(stack).toTensor(), input = jit::pop(stack).toTensor();
-  const bool shares = running_call && running_call->options.sharers > 1;
-  stack.emplace_back(shares ? running_call->lane.shared_linear(input, weight, bias) : at::linear(input, weight, bias));
+  Linear layer;
+  jit::pop(stack, layer.input, layer.weight, layer.bias);
+  stack.emplace_back(running_call ? running_call->lane.linear(layer, running_call->options) : layer.by_libtorch());
 }
 
 const jit::RegisterOperators linear_operator(

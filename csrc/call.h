@@ -21,7 +21,7 @@ struct IndexCheck {
 // Makes the graph wait, just before `reader`, for the first `end` bytes of the paged range.
 void insert_await(jit::Node* reader, int64_t end);
 
-// Sends the linear layers of a call that shares its device to tm_lane::shared_linear.
+// Sends linear layers to tm_lane::linear.
 void divert_linear_layers(jit::Graph& graph);
 
 // Rethrows the exception in flight under its true kind, once the lane is quiet.

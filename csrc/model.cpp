@@ -239,6 +239,7 @@ const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
     auto graph = program.optimised.graph();  // jit::Code works on a copy of its own
     if (device.is_cuda() && program.replay_hazard.empty()) {
       graph = graph->copy();
+      if (!paged.empty()) gather_epilogues(Flow(*graph, module._ivalue()));
       std::unordered_map<StorageId, int64_t> ends;
       for (const Weight& weight : paged) ends[weight.storage.unsafeGetStorageImpl()] = weight.offset + weight.size;
       int64_t awaited = 0;

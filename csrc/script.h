@@ -102,6 +102,11 @@ class Flow {
   std::unordered_map<const jit::Value*, c10::IValue> roots_;
 };
 
+// ---- script_epilogues.cpp ----
+
+// Offers the steps that follow each convolution to tm_lane::fuse. The graph must not write any weight.
+void gather_epilogues(const Flow& flow);
+
 // ---- script_tables.cpp ----
 
 // The large storages from which the scanned methods only pick rows.

@@ -216,6 +216,7 @@ typedef struct {
   int32_t gradients;  // record the autograd graph
   int32_t sharers;    // plan for so many calls at once: in threads on the CPU, in matrix products on a GPU
   int32_t confined;   // a capture's products keep to their share of the multiprocessors
+  int32_t kernels;    // the shim's own kernels may stand in for libtorch's
   int64_t staged;     // the arguments fill this many bytes of the staging buffer
   // Fence i passes once the first (i + 1) * stride bytes of the paged range have arrived.
   tm_fence* const* fences;

@@ -52,7 +52,7 @@ func (m *Manager) admit(ctx context.Context, t *ticket) error {
 			case step == admission.Refuse:
 				return m.tooLarge(e)
 			case step == admission.AdmitAlone:
-				t.alone, r.Need = true, m.ledger.Room(m.ledger.Weights+r.Weights)
+				t.utmost, r.Need = true, m.ledger.Room(m.ledger.Weights+r.Weights)
 			case step != admission.Admit:
 				continue
 			}

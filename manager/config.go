@@ -53,6 +53,8 @@ type Config struct {
 	// DisableSharing plans each call as if it had the device to itself. Calls that run together are then slower, but their
 	// results do not vary in the last bits.
 	DisableSharing bool
+	// DisableKernels leaves every operator to libtorch, and none to the faster kernels that torchmem has for some on a GPU.
+	DisableKernels bool
 	// DisableOvertaking admits calls strictly in order, each with all its room made at once.
 	DisableOvertaking bool
 

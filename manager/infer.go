@@ -104,7 +104,7 @@ func (m *Manager) serve(ctx context.Context, r *request) (any, error) {
 		switch r.shortages++; {
 		case t.started && t.serial:
 			return nil, fmt.Errorf("the call may have written state, so it was not run again: %w", err)
-		case t.alone || r.shortages == maxShortages:
+		case t.utmost || r.shortages == maxShortages:
 			return nil, fmt.Errorf("%w: %w", ErrTooLarge, err)
 		}
 		if t.started || t.state {
@@ -135,7 +135,7 @@ func (m *Manager) attempt(ctx context.Context, t *ticket) (any, error) {
 		return nil, err
 	}
 	t.started = true
-	call := t.call()
+	call := m.callFor(t)
 	call.Ended = func(usage torchbind.Usage, err error) {
 		m.measured(t, usage, err)
 		m.finish(t, err)

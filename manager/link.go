@@ -19,13 +19,23 @@ type link struct {
 	holder  *ticket
 	copying bool // the holder's copies are queued
 	watched bool // a goroutine is waiting for their end
+
+	typical time.Duration // a call's latency
 }
 
 // linkLead is how much of a copy is left when the next miss starts to make room. It lasts about as long as that takes.
 const linkLead = 64 << 20
 
-// linkPatience is three of the longest swap-ins on a GPU.
-const linkPatience = 75 * time.Millisecond
+// By default a call is passed over for as long as a few typical calls take, so that the slowest stay in proportion. The
+// limit is four of the longest swap-ins, past which calls gather no better.
+const patientCalls, maxLinkPatience = 5, 100 * time.Millisecond
+
+// noteLatency adds a call to a moving average of about the last hundred. A cold load counts no more than a slow call.
+func (l *link) noteLatency(latency time.Duration) {
+	l.typical += (min(latency, 2*maxLinkPatience) - l.typical) / 128
+}
+
+func (l *link) patience() time.Duration { return min(patientCalls*l.typical, maxLinkPatience) }
 
 // brings means that the entry's weights are on their way, or are the next to be.
 func (l *link) brings(e *entry) bool { return l.holder != nil && l.holder.entry == e }
@@ -45,7 +55,7 @@ func (m *Manager) takeLink(ctx context.Context, t *ticket) error {
 		return nil
 	}
 	if !t.retry {
-		t.overdue = time.Now().Add(cmp.Or(m.config.Patience, linkPatience))
+		t.overdue = time.Now().Add(cmp.Or(m.config.Patience, l.patience()))
 	}
 	m.watchLink()
 	if err := m.await(ctx, &l.line, t); !errors.Is(err, errOvertook) {

@@ -69,3 +69,17 @@ func TestAnOverdueCallHasTheLinkFirst(t *testing.T) {
 	sizes := map[string]int64{"large": 900, "small": 100}
 	require.Equal(t, []string{"large", "small"}, linkOrder(t, time.Nanosecond, sizes, "large", "small"))
 }
+
+func TestPatienceForTheLinkFollowsTheLatencyOfCalls(t *testing.T) {
+	var l link
+	after := func(calls int, latency time.Duration) float64 {
+		for range calls {
+			l.noteLatency(latency)
+		}
+		return l.patience().Seconds()
+	}
+	require.InEpsilon(t, 0.050, after(1000, 10*time.Millisecond), 0.01)
+	require.Less(t, after(1, time.Minute), 0.060, "one cold load")
+	require.InEpsilon(t, 0.100, after(1000, time.Second), 0.01)
+	require.InEpsilon(t, 0.010, after(2000, 2*time.Millisecond), 0.01)
+}

@@ -130,7 +130,7 @@ func (m *Manager) capture(t *ticket, s *shape) (*graph, error) {
 	)
 	// The allocator cannot flush its cache during a capture, so the room must be there already.
 	cramped := m.cap-m.ledger.Reserved < t.need
-	call := t.call()
+	call := m.callFor(t)
 	call.Confined = s.lastPeak <= smallPeak // some large kernels would keep to their part even of an idle GPU
 	m.unlocked(func() {
 		if cramped {

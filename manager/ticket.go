@@ -20,7 +20,7 @@ type ticket struct {
 	admitted bool // holds need, and is a user of the entry
 	need     int64
 	hasAll   bool // was given all that eviction can free
-	alone    bool // was given graphs' and workspaces' room too
+	utmost   bool // was given graphs' and workspaces' room too
 	state    bool // has to bring state back to the GPU's allocator
 	onGraph  bool // was admitted with no room to run in, because every seat has its graph
 	lane     *lane
@@ -35,8 +35,11 @@ type ticket struct {
 
 func (t *ticket) allocates() bool { return t.arguments != nil && !t.onGraph }
 
-func (t *ticket) call() torchbind.Call {
-	return torchbind.Call{Model: t.model, Method: t.method, Arguments: t.arguments, Interpret: t.replayable, Sharers: t.sharers}
+func (m *Manager) callFor(t *ticket) torchbind.Call {
+	return torchbind.Call{
+		Model: t.model, Method: t.method, Arguments: t.arguments,
+		Interpret: t.replayable, Sharers: t.sharers, Kernels: !m.config.DisableKernels,
+	}
 }
 
 // board takes the attempt to the point where its model is resident and, unless it is a prefetch, it has a lane.
@@ -132,6 +135,7 @@ func (m *Manager) finish(t *ticket, err error) {
 		m.giveLane(t.lane)
 		if err == nil && !t.rehearsal {
 			m.count(e, func(c *Counters) { c.Calls++ })
+			m.link.noteLatency(time.Since(t.came))
 		}
 	}
 	m.stopWaiting(t)

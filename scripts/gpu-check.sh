@@ -107,7 +107,7 @@ check fleet-swapping fleet swapping zipf one-client uniform round-robin
 for scenario in resident batch-32 float16 text-lengths burst; do
   check "fleet-$scenario" fleet "$scenario" "$scenario"
 done
-check fleet-techniques fleet techniques no-{cost-policy,lanes,partial-eviction,host-tables,compression,overtaking,sharing,replay}
+check fleet-techniques fleet techniques no-{cost-policy,lanes,partial-eviction,host-tables,compression,overtaking,sharing,kernels,replay}
 check fleet-protocols fleet_protocols
 
 echo "== summary; the logs are in $out"

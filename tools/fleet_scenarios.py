@@ -65,7 +65,7 @@ WITHOUT = {
     "lanes": ("--lanes", "1"),
     **{
         name: ("--without", name)
-        for name in ("partial-eviction", "host-tables", "compression", "overtaking", "sharing", "replay")
+        for name in ("partial-eviction", "host-tables", "compression", "overtaking", "sharing", "kernels", "replay")
     },
 }
 

@@ -21,6 +21,9 @@ type Call struct {
 	Sharers int
 	// Confined plans a capture's products for its share of the GPU. That suits small calls, though it slows one that is alone.
 	Confined bool
+	// Kernels lets an interpreted call on a GPU use torchmem's own kernels for float32 linear layers, and for what follows a
+	// convolution. Only with Sharers do they change any bit of a result.
+	Kernels bool
 	// Ended, if set, is called exactly once, when the call has ended or will never start. If the context ends first, that
 	// is after Run or Capture has returned.
 	Ended func(Usage, error)
@@ -55,7 +58,7 @@ func (l *Lane) submit(ctx context.Context, call Call, captures bool, body callBo
 		return nil, err
 	}
 	entered = true
-	options := C.tm_options{sharers: C.int32_t(call.Sharers), confined: cBool(call.Confined)}
+	options := C.tm_options{sharers: C.int32_t(call.Sharers), confined: cBool(call.Confined), kernels: cBool(call.Kernels)}
 	if weights, ok := m.weights.(*gpuRange); ok && len(weights.fences) > 0 {
 		options.fences, options.fence_count = &weights.fences[0], C.int64_t(len(weights.fences))
 		options.stride = C.int64_t(weights.stride)

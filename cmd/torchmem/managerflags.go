@@ -16,6 +16,7 @@ import (
 var techniques = map[string]func(*manager.Config){
 	"compression":      func(c *manager.Config) { c.DisableCompression = true },
 	"host-tables":      func(c *manager.Config) { c.DisableHostTables = true },
+	"kernels":          func(c *manager.Config) { c.DisableKernels = true },
 	"overtaking":       func(c *manager.Config) { c.DisableOvertaking = true },
 	"partial-eviction": func(c *manager.Config) { c.DisablePartialEviction = true },
 	"paging":           func(c *manager.Config) { c.DisablePaging = true },

@@ -16,12 +16,6 @@ __attribute__((visibility("default"))) void clearCublasWorkspaces();
 namespace torchmem {
 namespace {
 
-cudaStream_t new_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return stream;
-}
-
 class Gpu final : public Backend {
  public:
   explicit Gpu(int device) : device_(device), observer_(device, recorder) {
@@ -105,7 +99,6 @@ class Gpu final : public Backend {
   Link link;
   std::mutex mutex;
   std::vector<cudaStream_t> spare_streams;
-  std::unordered_map<std::string_view, cudaFunction_t> kernels;
 
  private:
   template <class Event>
@@ -178,25 +171,21 @@ void check(cudaError_t status) {
 // libtorch's own set_device does nothing if the number is already right, which leaves a new thread with no context.
 void enter(int device) { check(cudaSetDevice(device)); }
 
+cudaStream_t new_stream(int priority) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority));
+  return stream;
+}
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device));
+  return value;
+}
+
 Backend& cuda_backend(int device) { return gpu(device); }
 
 Link& link_to(int device) { return gpu(device).link; }
-
-cudaFunction_t kernel(int device, const char* ptx, const char* name) {
-  Gpu& owner = gpu(device);
-  std::lock_guard lock(owner.mutex);
-  const auto [found, fresh] = owner.kernels.try_emplace(name, nullptr);
-  if (!fresh) return found->second;
-  try {
-    CUmodule module = nullptr;
-    TM_DRIVER(cuModuleLoadData, &module, ptx);
-    TM_DRIVER(cuModuleGetFunction, &found->second, module, name);
-  } catch (const Error& error) {  // each kernel only saves time, and the next CUDA call meets any graver fault
-    if (error.kind == TM_OUT_OF_MEMORY) owner.kernels.erase(found);
-    return nullptr;
-  }
-  return found->second;
-}
 
 void recycle_stream(int device, cudaStream_t stream) {
   Gpu& owner = gpu(device);

@@ -1,6 +1,7 @@
 // What the CUDA sources share.
 #pragma once
 
+#include <ATen/ops/arange.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
@@ -18,6 +19,10 @@ void check(cudaError_t status);
 // Makes the device's context current on this thread, which may be any of Go's.
 void enter(int device);
 
+cudaStream_t new_stream(int priority = 0);
+
+int attribute(cudaDeviceAttr which, int device);
+
 // See link.cpp.
 struct Link {
   void open();
@@ -26,9 +31,6 @@ struct Link {
 };
 
 Link& link_to(int device);
-
-// Gives the one kernel in some PTX, which is compiled once for each device, or NULL if the driver cannot compile it.
-cudaFunction_t kernel(int device, const char* ptx, const char* name);
 
 // The unit in which the device maps memory, or 0 if it cannot.
 size_t page_bytes(int device);
@@ -53,8 +55,8 @@ class CudaLane final : public tm_lane {
   at::Tensor upload(void* data, at::IntArrayRef sizes, at::ScalarType dtype) override;
   at::Tensor download(const at::Tensor& tensor) override;
   at::Tensor mailbox(int64_t count, at::ScalarType dtype, const void** host) override;
-  at::Tensor shared_linear(const at::Tensor& input, const at::Tensor& weight,
-                           const std::optional<at::Tensor>& bias) override;
+  at::Tensor linear(const Linear& layer, const tm_options& options) override;
+  bool fuse(const Epilogue& epilogue) override;
   void await(tm_fence* fence) override;
   void drain() override;
 
@@ -71,6 +73,23 @@ class CudaLane final : public tm_lane {
   const std::span<char> staging_;
   char* staging_on_device_ = nullptr;
 };
+
+// Means that the shim's kernels can read the tensor: it is dense float32 on a GPU.
+inline bool is_plain(const at::Tensor& tensor, size_t alignment = sizeof(float)) {
+  return tensor.is_cuda() && tensor.scalar_type() == at::kFloat && tensor.layout() == at::kStrided &&
+         !tensor.is_nested() && !tensor.is_neg() && tensor.numel() > 0 && tensor.is_contiguous() &&
+         reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % alignment == 0;
+}
+
+inline const float* floats(const std::optional<at::Tensor>& tensor) {
+  return tensor ? tensor->const_data_ptr<float>() : nullptr;
+}
+
+// Gives float32 numbers between -1 and 1 that use all their bits, without touching the random generator.
+inline at::Tensor noise(at::IntArrayRef sizes, at::Device device, int seed) {
+  const auto options = at::TensorOptions(at::kFloat).device(device);
+  return at::arange(seed, seed + c10::multiply_integers(sizes), options).sin_().view(sizes);
+}
 
 // Keeps a closed lane's stream for the next lane. The allocator files blocks by stream, so none is ever destroyed.
 void recycle_stream(int device, cudaStream_t stream);

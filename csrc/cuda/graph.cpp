@@ -4,8 +4,8 @@
 // tie each graph to the random generator, and newer versions free the stream's cuBLAS workspace, whose address other
 // graphs hold, whenever one is destroyed.
 #include "call.h"
+#include "confinement.h"
 #include "gpu.h"
-#include "products.h"
 
 struct tm_graph {
   explicit tm_graph(torchmem::CudaLane& lane) : lane(lane) {}

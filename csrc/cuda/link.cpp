@@ -1,7 +1,8 @@
 // The way of weights to a GPU. Copies run on one stream. Unfolding and fences follow them on a second, so that the link
 // never waits for a kernel.
 #include "driver.h"
-#include "unfold.h"
+#include "kernels.h"
+#include "kernels/unfold.h"
 
 namespace torchmem {
 namespace {
@@ -21,8 +22,8 @@ cudaStream_t after_copies(const Link& link) {
 void Link::open() {
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
-  check(cudaStreamCreateWithFlags(&copies, cudaStreamNonBlocking));
-  check(cudaStreamCreateWithPriority(&arrivals, cudaStreamNonBlocking, highest));
+  copies = new_stream();
+  arrivals = new_stream(highest);
   check(cudaEventCreateWithFlags(&copied, cudaEventDisableTiming));
 }
 
@@ -32,7 +33,7 @@ TM_EXPORT tm_error* tm_copy_in(int32_t device, uint64_t to, const void* from, in
 }
 
 TM_EXPORT tm_error* tm_unfold_compile(int32_t device) {
-  return on_device(device, [&] { TORCH_CHECK(kernel(device, kUnfold, "unfold"), "the driver cannot compile PTX"); });
+  return on_device(device, [&] { TORCH_CHECK(compiled(device, Kernel::kUnfold), "the driver cannot compile PTX"); });
 }
 
 TM_EXPORT tm_error* tm_unfold_in(int32_t device, uint64_t to, const void* from, int64_t pages, int64_t bytes) {
@@ -40,9 +41,7 @@ TM_EXPORT tm_error* tm_unfold_in(int32_t device, uint64_t to, const void* from, 
     const Link& link = link_to(device);
     check(cudaMemcpy2DAsync(address(to), kFoldedBlockBytes, from, kFoldedBlockBytes, bytes, pages * kFoldedBlocks,
                             cudaMemcpyHostToDevice, link.copies));
-    void* arguments[] = {&to};
-    TM_DRIVER(cuLaunchKernel, kernel(device, kUnfold, "unfold"), kFoldedRows, pages, 1, kUnfoldThreads, 1, 1, 0,
-              after_copies(link), arguments, nullptr);
+    launch(device, Kernel::kUnfold, dim3(kFoldedRows, pages), after_copies(link), &to);
   });
 }
 

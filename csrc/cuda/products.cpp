@@ -1,158 +1,170 @@
 // Note [Products]
-// Float32 matrix products are most of a transformer's time, and libtorch plans each as if it ran alone. Calls that
-// share a GPU need not match its last bits, so they take three other ways.
+// Float32 linear layers are most of a transformer's time. On Hopper, two kernels of the shim's own stand in for cuBLAS.
 //
-// cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. Told of fewer, it picks
-// larger tiles, and calls that run together all end sooner.
+// A call that shares the GPU need not match libtorch's last bits. Tensor cores are seven times as fast, but read only
+// 11 bits of a number. So each number is split into a high and a low term, and all but low times low are multiplied.
+// Tensor cores also truncate as they sum, so the small terms come first, and each step of 32 is added to the result by
+// ordinary rounding. The error is then about 5e-7, which is no more than cuBLAS's own in float32.
 //
-// libtorch gives a layer with a bias to cuBLASLt, whose workspace is too small to split the sum of a product with few
-// rows. Without the bias it goes to cuBLAS proper, which has the room.
+// A call that is alone must give libtorch's very bits. For a layer with few rows, cuBLASLt cuts the sum into a few
+// parts and takes each part's terms in order, but with kernels that leave most of the GPU idle. A better kernel that
+// sums in the same order gives the same bits. That order is not documented, so it is found by trial, once for each
+// shape: a shape stays with libtorch unless exactly one order reproduces its result for noise.
 //
-// Hopper's tensor cores are seven times as fast, but read only 11 bits of a number. So for a product with many rows,
-// each number is split into a high and a low term, and all but low times low are multiplied. Tensor cores also truncate
-// as they sum, so the small terms come first, and each stretch of 512 is added to the result by ordinary rounding. The
-// error is then about 1e-6, as float32's own is in a long sum.
-#include "products.h"
-
+// On other GPUs, a call that shares only adds the bias afterwards. libtorch gives a layer with a bias to cuBLASLt,
+// whose workspace is too small to split the sum of a product with few rows well. Without one it goes to cuBLAS proper.
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linear.h>
 
-#include "driver.h"
-#include "split.h"
+#include <map>
+#include <mutex>
+#include <set>
 
-// Declared here because libtorch's header hides it from a build without USE_CUDA.
-extern "C" __attribute__((visibility("default"))) int32_t torch_get_current_cuda_blas_handle(void** handle);
+#include "gpu.h"
+#include "kernels.h"
+#include "kernels/product.h"
 
 namespace torchmem {
 namespace {
 
-// cuBLAS's headers are missing from many installs, and a libtorch that links it statically hides these.
-const auto set_processors = reinterpret_cast<int (*)(void*, int)>(dlsym(RTLD_DEFAULT, "cublasSetSmCountTarget"));
-const auto gemm =
-    reinterpret_cast<int (*)(void*, int, int, int, int, int, const void*, const void*, int, int, const void*, int, int,
-                             const void*, void*, int, int, int, int)>(dlsym(RTLD_DEFAULT, "cublasGemmEx"));
-constexpr int kAsIs = 0, kTransposed = 1, kFloat32 = 0, kComputeInTF32 = 77, kAnyAlgorithm = -1;
+// Below these, a layer's time is that of reading its weight or of starting a kernel.
+constexpr int64_t kFewestRows = 32, kFewestColumns = 256, kFewestTerms = 256;
+// From here on, cuBLAS fills a GPU without cutting the sum.
+constexpr int64_t kManyRows = 1024;
+// With more results than this, cuBLAS is as fast as the ordered kernel.
+constexpr int64_t kMostOrderedResults = 1 << 19, kMostOrderedParts = 16;
+// cuBLASLt picks its kernel by the alignment of the matrices, up to this.
+constexpr size_t kBestAlignment = 256;
+constexpr int64_t kMostColumns = 65535 * kOrderedColumns;  // a grid's y has 16 bits
 
-// From here on, a product fills a GPU without splitting its sum, and outweighs the splitting of its numbers.
-constexpr int64_t kManyRows = 1024, kManyColumns = 512, kManyTerms = 256;
-// Factors are split a tile at a time, which bounds their room at 48 MiB.
-constexpr int64_t kStretch = 512, kTile = 4096;
+struct Shape {
+  explicit Shape(const Linear& layer)
+      : columns(layer.weight.size(0)), terms(layer.weight.size(1)), rows(layer.input.numel() / terms) {}
 
-void* blas_handle() {
-  void* handle = nullptr;
-  TORCH_CHECK(torch_get_current_cuda_blas_handle(&handle) == 0, "cuBLAS could not start");
-  return handle;
-}
+  int64_t columns, terms, rows;
+};
 
-int attribute(cudaDeviceAttr which, int device) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, device));
-  return value;
-}
+// How a sum is taken: in parts of `span` terms, with the bias after the first part or after all.
+struct Order {
+  auto operator<=>(const Order&) const = default;
 
-// libtorch calls this setting experimental, and warns of it. Without it, calls are only slower.
-template <class Context>
-std::optional<int32_t> set_aside(Context& context, std::optional<int32_t> count) {
-  if constexpr (requires { context._setSMCarveout_EXPERIMENTAL(count); }) {
-    struct : c10::WarningHandler {
-      void process(const c10::Warning&) override {}
-    } silence;
-    const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-    const auto before = context._SMCarveout_EXPERIMENTAL();
-    context._setSMCarveout_EXPERIMENTAL(count);
-    return before;
-  }
-  return std::nullopt;
-}
+  int span;
+  bool bias_first = false;
+};
 
-bool is_plain(const at::Tensor& tensor) {
-  return tensor.is_cuda() && tensor.scalar_type() == at::kFloat && tensor.layout() == at::kStrided &&
-         !tensor.is_nested() && !tensor.is_neg() && tensor.numel() > 0;
+// libtorch gets all else, wrong arguments included, so that it raises its own errors.
+bool is_float32(const Linear& layer) {
+  const auto& [input, weight, bias] = layer;
+  return is_plain(input) && is_plain(weight) && input.dim() >= 2 && weight.dim() == 2 &&
+         input.size(-1) == weight.size(1) &&
+         (!bias || (is_plain(*bias) && bias->dim() == 1 && bias->size(0) == weight.size(0))) &&
+         !at::globalContext().allowTF32CuBLAS();
 }
 
 // Other GPUs' tensor cores are not so much faster, or have not been measured.
-bool has_fast_tf32(int device) {
-  static const bool forbidden = std::getenv("NVIDIA_TF32_OVERRIDE") != nullptr;
-  return gemm && !forbidden && attribute(cudaDevAttrComputeCapabilityMajor, device) == 9 &&
-         kernel(device, kSplit, "split");
+bool suits_kernels(const Linear& layer) {
+  const auto [columns, terms, rows] = Shape(layer);
+  return rows >= kFewestRows && rows <= INT_MAX / 2 && columns >= kFewestColumns && columns <= kMostColumns &&
+         terms >= kFewestTerms && terms <= INT_MAX / 2 && terms % 4 == 0 && is_plain(layer.input, kBestAlignment) &&
+         is_plain(layer.weight, kBestAlignment) &&
+         attribute(cudaDevAttrComputeCapabilityMajor, layer.input.get_device()) == 9;
 }
 
-// Adds input times the transpose of weight to result. All are matrices with dense rows.
-void add_split_product(const CudaLane& lane, const at::Tensor& result, const at::Tensor& input,
-                       const at::Tensor& weight) {
-  const int64_t rows = input.size(0), columns = weight.size(0), terms = input.size(1);
-  const int64_t stretches = (terms + kStretch - 1) / kStretch,
-                stretch = ((terms + stretches - 1) / stretches + 31) / 32 * 32;
-  const at::Tensor left = at::empty({std::min(rows, kTile), 3 * stretch}, input.options());
-  const at::Tensor right = at::empty({std::min(columns, kTile), 3 * stretch}, input.options());
-  const cudaFunction_t split_kernel = kernel(lane.device.index(), kSplit, "split");
-  void* const handle = blas_handle();
-  for (int64_t term = 0; term < terms; term += stretch) {
-    const int width = std::min(stretch, terms - term);
-    // Gives the number of rows in the tile.
-    const auto split = [&](const at::Tensor& matrix, int64_t first, const at::Tensor& into, uint32_t low) {
-      const int count = std::min(kTile, matrix.size(0) - first);
-      const float* from = matrix.const_data_ptr<float>() + first * matrix.stride(0) + term;
-      int64_t pitch = matrix.stride(0) * sizeof(float);
-      void* to = into.data_ptr();
-      void* arguments[] = {&from, &pitch, &to, &low};
-      TM_DRIVER(cuLaunchKernel, split_kernel, count, 1, 1, width, 1, 1, 0, lane.stream, arguments, nullptr);
-      return count;
-    };
-    for (int64_t column = 0; column < columns; column += kTile) {
-      const int across = split(weight, column, right, 1);
-      for (int64_t row = 0; row < rows; row += kTile) {
-        const int down = split(input, row, left, 0);
-        const float one = 1;
-        const int status =
-            gemm(handle, kTransposed, kAsIs, across, down, 3 * width, &one, right.data_ptr(), kFloat32, 3 * width,
-                 left.data_ptr(), kFloat32, 3 * width, &one, result.data_ptr<float>() + row * columns + column,
-                 kFloat32, columns, kComputeInTF32, kAnyAlgorithm);
-        TORCH_CHECK(status == 0, "cublasGemmEx failed with status ", status);
-      }
-    }
+bool can_run(const CudaLane& lane, Kernel product) {
+  return compiled(lane.device.index(), product) && compiled(lane.device.index(), Kernel::kSumParts);
+}
+
+at::Tensor multiply(const CudaLane& lane, Kernel kernel, const Linear& layer, Order order) {
+  const auto [columns, terms, rows] = Shape(layer);
+  const int parts = ceil_div(terms, order.span);
+  auto sizes = layer.input.sizes().vec();
+  sizes.back() = columns;
+  const at::Tensor result = at::empty(sizes, layer.input.options());
+  const at::Tensor partial = parts > 1 ? at::empty({parts, rows, columns}, result.options()) : result;
+  const Product product{floats(layer.input),
+                        floats(layer.weight),
+                        floats(layer.bias),
+                        result.data_ptr<float>(),
+                        partial.data_ptr<float>(),
+                        int(rows),
+                        int(columns),
+                        int(terms),
+                        parts,
+                        order.span,
+                        order.bias_first};
+  const bool splits = kernel == Kernel::kSplitProduct;
+  const dim3 grid(ceil_div(rows, splits ? kSplitTile : kOrderedRows),
+                  ceil_div(columns, splits ? kSplitTile : kOrderedColumns), parts);
+  launch(lane.device.index(), kernel, grid, lane.stream, &product);
+  if (parts > 1) {
+    launch(lane.device.index(), Kernel::kSumParts, ceil_div(rows * columns, kSumThreads * kSumsPerThread), lane.stream,
+           &product);
   }
+  return result;
+}
+
+// Gives the span that cuts a sum into at most so many parts, as a multiple of `unit`.
+int span_for(int64_t terms, int64_t parts, int unit) { return ceil_div(ceil_div(terms, parts), unit) * unit; }
+
+// Cuts the sum until the layer has blocks enough for its share of the GPU. Each part keeps at least 8 steps.
+Order shared_order(const Shape& shape, int sharers) {
+  const int64_t tiles = int64_t{ceil_div(shape.rows, kSplitTile)} * ceil_div(shape.columns, kSplitTile);
+  const int64_t parts = std::min(std::min(64, 256 / sharers) / tiles, shape.terms / kProductStep / 8);
+  return {span_for(shape.terms, std::max<int64_t>(parts, 1), kProductStep)};
+}
+
+// Gives the order in which the ordered kernel reproduces libtorch, if there is just one. A weight of zeros suits many.
+std::optional<Order> find_libtorchs_order(const CudaLane& lane, const Linear& layer) {
+  const auto [columns, terms, rows] = Shape(layer);
+  const Linear trial{noise({rows, terms}, lane.device, 1), layer.weight, noise({columns}, lane.device, 2)};
+  const at::Tensor wanted = trial.by_libtorch();
+  std::set<Order> orders{{int(terms)}};
+  for (int parts = 2; parts <= kMostOrderedParts; parts++) {
+    for (const int unit : {8, 16, 32})
+      orders.insert({{span_for(terms, parts, unit), false}, {span_for(terms, parts, unit), true}});
+  }
+  // One row rules out nearly all of them cheaply.
+  const Linear first_row{trial.input.narrow(0, 0, 1), trial.weight, trial.bias};
+  std::erase_if(orders, [&](Order order) {
+    return !multiply(lane, Kernel::kOrderedProduct, first_row, order).equal(wanted.narrow(0, 0, 1)) ||
+           !multiply(lane, Kernel::kOrderedProduct, trial, order).equal(wanted);
+  });
+  return orders.size() == 1 ? std::optional(*orders.begin()) : std::nullopt;
+}
+
+std::optional<Order> libtorchs_order(const CudaLane& lane, const Linear& layer) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::array<int64_t, 4>, std::optional<Order>>;
+  const auto [columns, terms, rows] = Shape(layer);
+  if (rows * columns > kMostOrderedResults || !layer.bias || !is_plain(*layer.bias, kBestAlignment)) return {};
+  const std::array<int64_t, 4> key{lane.device.index(), rows, columns, terms};
+  std::unique_lock lock(mutex);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+  lock.unlock();
+  if (lane.capturing || !can_run(lane, Kernel::kOrderedProduct)) return {};
+  const auto order = find_libtorchs_order(lane, layer);
+  lock.lock();
+  return known[key] = order;
 }
 
 }  // namespace
 
-Confinement::Confinement(int device, int sharers) {
-  if (sharers <= 1) return;
-  const int all = attribute(cudaDevAttrMultiProcessorCount, device), own = std::max(all / sharers, 1);
-  handle_ = blas_handle();
-  if (set_processors) set_processors(handle_, own);
-  before_ = set_aside(at::globalContext(), all - own);
-}
-
-Confinement::~Confinement() {
-  if (handle_ == nullptr) return;
-  if (set_processors) set_processors(handle_, 0);
-  set_aside(at::globalContext(), before_);
-}
-
-at::Tensor CudaLane::shared_linear(const at::Tensor& input, const at::Tensor& weight,
-                                   const std::optional<at::Tensor>& bias) {
-  // libtorch also gets all that is wrong, so that it raises its own errors.
-  if (!is_plain(input) || !is_plain(weight) || input.dim() < 2 || weight.dim() != 2 ||
-      input.size(-1) != weight.size(1) ||
-      (bias && !(is_plain(*bias) && bias->dim() == 1 && bias->size(0) == weight.size(0))) ||
-      at::globalContext().allowTF32CuBLAS()) {
-    return at::linear(input, weight, bias);
+at::Tensor CudaLane::linear(const Linear& layer, const tm_options& options) {
+  const bool shares = options.sharers > 1;
+  if (!(shares || options.kernels) || !is_float32(layer)) return layer.by_libtorch();
+  const Shape shape(layer);
+  if (options.kernels && suits_kernels(layer)) {
+    if (shares && can_run(*this, Kernel::kSplitProduct)) {
+      return multiply(*this, Kernel::kSplitProduct, layer, shared_order(shape, options.sharers));
+    }
+    if (const auto order = shares ? std::nullopt : libtorchs_order(*this, layer)) {
+      return multiply(*this, Kernel::kOrderedProduct, layer, *order);
+    }
   }
-  const int64_t terms = weight.size(1), columns = weight.size(0), rows = input.numel() / terms;
-  if (rows > 1 && rows < kManyRows && bias) return at::linear(input, weight).add_(*bias);
-  // Tensor cores need rows that start at multiples of 16 bytes.
-  if (rows < kManyRows || columns < kManyColumns || columns > INT_MAX || columns % 4 != 0 || terms < kManyTerms ||
-      terms % 4 != 0 || !input.is_contiguous() || weight.stride(1) != 1 || !has_fast_tf32(device.index())) {
-    return at::linear(input, weight, bias);
+  if (shares && shape.rows > 1 && shape.rows < kManyRows && layer.bias) {
+    return at::linear(layer.input, layer.weight).add_(*layer.bias);
   }
-  auto sizes = input.sizes().vec();
-  sizes.back() = columns;
-  at::Tensor result = at::empty(sizes, input.options());
-  bias ? result.copy_(*bias) : result.zero_();
-  add_split_product(*this, result, input.view({rows, terms}), weight);
-  return result;
+  return layer.by_libtorch();
 }
 
 }  // namespace torchmem

@@ -14,7 +14,7 @@
 // piece's base, a word that counts patches, and the patches. A patch mends a word whose exponent is below the base. It has
 // the word's offset in the page, and the exponent's wrong bits in their usual place.
 //
-// csrc/cuda/unfold.h is the inverse.
+// csrc/cuda/kernels/unfold.cu is the inverse.
 package fold
 
 import "sync"

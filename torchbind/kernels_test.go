@@ -13,18 +13,24 @@ import (
 	"github.com/torchmem/torchmem/torchbind"
 )
 
-// A product is a model whose method is one linear layer, with the weights as arguments.
-type product struct {
+// A runner is one method of a resident model, and a lane for it.
+type runner struct {
 	*testing.T
-	lane  *torchbind.Lane
-	model *torchbind.PagedModel
+	lane   *torchbind.Lane
+	model  *torchbind.PagedModel
+	method string
 }
 
-func newProduct(t *testing.T, device *torchbind.Device) product {
+// newProduct gives a method that is one linear layer, with the weights as arguments.
+func newProduct(t *testing.T, device *torchbind.Device) runner {
 	const method = `  def layer(self: __torch__.Synthetic, x: Tensor, w: Tensor, b: Optional[Tensor]) -> Tensor:
     return torch.linear(x, w, b)
 `
-	file, err := torchbind.OpenFile(fixture.Synthetic(t, fixture.Spec{Layers: 1, Width: 4, Methods: method}).Path)
+	return newRunner(t, device, fixture.Synthetic(t, fixture.Spec{Layers: 1, Width: 4, Methods: method}).Path, "layer")
+}
+
+func newRunner(t *testing.T, device *torchbind.Device, path, method string) runner {
+	file, err := torchbind.OpenFile(path)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
 	lane, err := device.NewLane(128 << 20)
@@ -34,16 +40,40 @@ func newProduct(t *testing.T, device *torchbind.Device) product {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, model.Close()) })
 	require.NoError(t, model.SwapIn(t.Context()))
-	return product{t, lane, model}
+	return runner{t, lane, model, method}
 }
 
-func (l product) call(sharers int, args ...any) torchbind.Call {
+func (l runner) call(sharers int, args ...any) torchbind.Call {
 	arguments, err := torchbind.NewArguments(args...)
 	require.NoError(l, err)
-	return torchbind.Call{Model: l.model, Method: "layer", Arguments: arguments, Interpret: true, Sharers: sharers, Confined: true}
+	return torchbind.Call{
+		Model: l.model, Method: l.method, Arguments: arguments, Interpret: true, Sharers: sharers, Confined: true, Kernels: true,
+	}
 }
 
-func (l product) values(result any, err error) []float32 {
+// requireLibtorchsBits runs and replays a lone call with and without the kernels, and gives the size of each graph.
+func (l runner) requireLibtorchsBits(args ...any) (with, without int64) {
+	call := l.call(1, args...)
+	call.Kernels = false
+	want, err := l.lane.Run(l.Context(), call)
+	require.NoError(l, err)
+	var sizes []int64
+	for _, call.Kernels = range []bool{true, false} {
+		ran, err := l.lane.Run(l.Context(), call)
+		require.NoError(l, err)
+		require.NoError(l, fixture.Compare(ran, want, 0))
+		graph, err := l.lane.Capture(call)
+		require.NoError(l, err)
+		replayed, err := graph.Replay(l.Context(), call.Arguments)
+		require.NoError(l, err)
+		require.NoError(l, fixture.Compare(replayed, want, 0))
+		sizes = append(sizes, graph.DriverBytes())
+		require.NoError(l, graph.Close())
+	}
+	return sizes[0], sizes[1]
+}
+
+func (l runner) values(result any, err error) []float32 {
 	require.NoError(l, err)
 	values, err := torchbind.Data[float32](result.(*torchbind.Tensor))
 	require.NoError(l, err)
@@ -73,7 +103,8 @@ func TestSharedProductsKeepThePrecisionOfFloat32(t *testing.T) {
 		rows, columns, terms int
 		bias, split          bool
 	}{
-		{128, 1024, 4096, true, false}, {2, 1000, 300, true, false}, {1024, 513, 258, true, false},
+		{2, 1000, 300, true, false}, {128, 255, 4096, true, false}, {1024, 513, 258, true, false},
+		{128, 1024, 4096, true, true}, {34, 257, 1300, true, true}, {130, 300, 2052, false, true},
 		{1024, 512, 4096, true, true}, {1026, 772, 1028, false, true}, {4098, 4100, 260, true, true},
 	} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
@@ -133,4 +164,46 @@ func TestASharedProductOfTheWrongShapeGivesLibtorchsError(t *testing.T) {
 		require.ErrorIs(t, err, torchbind.ErrTorch)
 		require.ErrorContains(t, err, "shapes cannot be multiplied")
 	})
+}
+
+func TestALoneProductGivesLibtorchsBits(t *testing.T) {
+	l := newProduct(t, fixture.GPU(t))
+	for i, c := range []struct{ rows, columns, terms int }{
+		{128, 1024, 1024}, {128, 4096, 1024}, {128, 1024, 4096}, {128, 768, 3072}, {197, 768, 768},
+		{32, 256, 256}, {33, 257, 1300}, {77, 512, 2048}, {256, 1000, 260}, {50, 9001, 768}, {197, 1024, 4096}, {256, 768, 3072},
+	} {
+		x, b := torchbind.FromSlice(noise(1, c.rows*c.terms), 1, c.rows, c.terms), torchbind.FromSlice(noise(3, c.columns), c.columns)
+		w := noise(2, c.columns*c.terms)
+		if i >= 4 && i%2 == 0 { // any order of the sum suits this weight, and must not be taken for that of the next
+			l.requireLibtorchsBits(x, torchbind.FromSlice(make([]float32, len(w)), c.columns, c.terms), b)
+		}
+		l.requireLibtorchsBits(x, torchbind.FromSlice(w, c.columns, c.terms), b)
+		l.requireLibtorchsBits(x, torchbind.FromSlice(w, c.columns, c.terms), nil)
+	}
+}
+
+func TestEpiloguesGiveLibtorchsBitsInFewerKernels(t *testing.T) {
+	device := fixture.GPU(t)
+	for _, name := range []string{"epilogues", "resnet", "mobilenet", "densenet", "deeplab"} {
+		for _, form := range []string{"_scripted", "_traced"} {
+			t.Run(name+form, func(t *testing.T) {
+				c := fixture.FromZoo(t, name+form)
+				l := newRunner(t, device, c.Path, "forward")
+				with, without := l.requireLibtorchsBits(c.Calls[0].Args...)
+				t.Logf("the graph has %.0f%% of the nodes", 100*float64(with)/float64(without))
+				require.Less(t, with, without)
+				l.requireLibtorchsBits(torchbind.FromSlice(noise(1, 33*3*64*64), 33, 3, 64, 64))
+			})
+		}
+	}
+}
+
+func TestEpiloguesKeepInfinitiesAndNaNs(t *testing.T) {
+	l := newRunner(t, fixture.GPU(t), fixture.FromZoo(t, "epilogues_scripted").Path, "forward")
+	image := noise(1, 3*3*64*64)
+	image[0], image[3*64*64], image[2*3*64*64] = float32(math.NaN()), float32(math.Inf(1)), 3e38
+	call := l.call(1, torchbind.FromSlice(image, 3, 3, 64, 64))
+	got := l.values(l.lane.Run(t.Context(), call))
+	call.Kernels = false
+	require.Equal(t, fmt.Sprint(l.values(l.lane.Run(t.Context(), call))), fmt.Sprint(got))
 }

@@ -1,4 +1,5 @@
-// Matrix products for calls that share a GPU. See Note [Products].
+// cuBLAS spreads a small product over every multiprocessor, in tiles too small to be efficient. Told of fewer, it picks
+// larger tiles, and calls that run together all end sooner.
 #pragma once
 
 #include <cstdint>
