@@ -14,6 +14,7 @@ type Parts struct {
 	Files int64 // code and other mapped files
 	Heap  int64 // malloc's arenas and threads' stacks
 	Go    int64 // Go's heap
+	Total int64 // all mappings, in the same reading
 }
 
 const (
@@ -53,6 +54,7 @@ func divide(smaps string, goHeap uint64) (parts Parts, err error) {
 				return parts, fmt.Errorf("reading smaps: %w", err)
 			}
 			maps[len(maps)-1].resident = kib << 10
+			parts.Total += kib << 10
 		} else if addresses, rest, _ := strings.Cut(line, " "); strings.Contains(addresses, "-") {
 			m := mapping{inaccessible: strings.HasPrefix(rest, "---")}
 			if _, err := fmt.Sscanf(addresses, "%x-%x", &m.start, &m.end); err != nil {

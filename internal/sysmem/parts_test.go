@@ -26,5 +26,5 @@ Rss: 32 kB
 VmFlags: rd wr
 `, 0xc000001000)
 	require.NoError(t, err)
-	require.Equal(t, Parts{Files: 1 << 10, Heap: (2 + 8 + 32) << 10, Go: 4 << 10}, parts)
+	require.Equal(t, Parts{Files: 1 << 10, Heap: (2 + 8 + 32) << 10, Go: 4 << 10, Total: 63 << 10}, parts)
 }

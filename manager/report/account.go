@@ -62,13 +62,13 @@ func (r *run) measure(s step) (err error) {
 	}
 	r.ledger.setPaged(stats.Paged, r.driver.packed.bytes, r.report.WeightsBytes)
 	inside := r.divide(segments)
-	outside, err := r.driver.account(stats, segments, s.loads)
+	outside, process, err := r.driver.account(stats, segments, s.loads)
 	if err != nil {
 		return err
 	}
 	stage := Stage{
 		Name: s.name, Allocated: stats.Allocated, Peak: stats.PeakAllocated, Reserved: stats.Reserved,
-		Pinned: stats.Pinned, Process: r.driver.process(), Account: sum(inside, r.ledger.paged, outside),
+		Pinned: stats.Pinned, Process: process, Account: sum(inside, r.ledger.paged, outside),
 	}
 	if stage.Process != nil {
 		stage.Account[Unattributed] = *stage.Process - stage.Account.Total()

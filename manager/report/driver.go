@@ -74,11 +74,12 @@ func (d *driver) loaded(stats torchbind.Stats) error {
 	return d.closeWindow(stats, true)
 }
 
-// account ends a stage's window.
-func (d *driver) account(stats torchbind.Stats, segments []torchbind.Segment, loads bool) (Account, error) {
+// account ends a stage's window, and gives the process's figure too. On the CPU both come from one reading, since Go may
+// return memory between two.
+func (d *driver) account(stats torchbind.Stats, segments []torchbind.Segment, loads bool) (Account, *int64, error) {
 	if d.device.IsCUDA() {
 		err := d.closeWindow(stats, loads)
-		return Account{Context: d.context, Kernels: d.kernels}, err
+		return Account{Context: d.context, Kernels: d.kernels}, d.process(), err
 	}
 	parts, err := sysmem.ResidentParts()
 	for _, segment := range segments {
@@ -90,7 +91,7 @@ func (d *driver) account(stats torchbind.Stats, segments []torchbind.Segment, lo
 		p.inHeap, p.fresh = min(p.bytes, max(0, parts.Heap-d.heap)), false
 	}
 	d.heap = parts.Heap
-	return Account{Context: parts.Files, Kernels: parts.Heap - d.packed.inHeap, GoRuntime: parts.Go}, err
+	return Account{Context: parts.Files, Kernels: parts.Heap - d.packed.inHeap, GoRuntime: parts.Go}, &parts.Total, err
 }
 
 // process is nil if NVML cannot say.
