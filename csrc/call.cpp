@@ -135,7 +135,7 @@ std::unique_ptr<tm_result> tm_call::enqueue(const tm_options& given) {
   if (options.optimise) {
     program.optimised.run(stack);
   } else {
-    jit::InterpreterState(model.bare_code(program)).run(stack);
+    jit::InterpreterState(model.bare_code(program, options.kernels)).run(stack);
   }
   return encode(lane, jit::pop(stack), options.keep);
 }

@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include <ATen/Context.h>
 #include <malloc.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
@@ -233,13 +234,14 @@ bool tm_model::is_table(const at::Tensor& tensor) const {
   return false;
 }
 
-const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
+const torch::jit::Code& tm_model::bare_code(torchmem::Program& program, bool kernels) {
   using namespace torchmem;
-  std::call_once(program.compiled, [&] {
+  Program::Bare& bare = program.bare[kernels];
+  std::call_once(bare.compiled, [&] {
     auto graph = program.optimised.graph();  // jit::Code works on a copy of its own
-    if (device.is_cuda() && program.replay_hazard.empty()) {
+    if ((device.is_cuda() || kernels) && program.replay_hazard.empty()) {
       graph = graph->copy();
-      if (!paged.empty()) gather_epilogues(Flow(*graph, module._ivalue()));
+      if (kernels) gather_epilogues(Flow(*graph, module._ivalue()), device.is_cuda() && at::globalContext().hasCuDNN());
       std::unordered_map<StorageId, int64_t> ends;
       for (const Weight& weight : paged) ends[weight.storage.unsafeGetStorageImpl()] = weight.offset + weight.size;
       int64_t awaited = 0;
@@ -248,7 +250,7 @@ const torch::jit::Code& tm_model::bare_code(torchmem::Program& program) {
       });
       divert_linear_layers(*graph);
     }
-    program.bare = jit::Code(graph, program.schema.name());
+    bare.code = jit::Code(graph, program.schema.name());
   });
-  return program.bare;
+  return bare.code;
 }

@@ -17,8 +17,13 @@ struct Program {
   const c10::FunctionSchema schema;
   jit::GraphFunction optimised;
   std::string replay_hazard;
-  std::once_flag compiled;
-  jit::Code bare;  // for the interpreter alone; see tm_model::bare_code
+
+  // For the interpreter alone; see tm_model::bare_code.
+  struct Bare {
+    std::once_flag compiled;
+    jit::Code code;
+  };
+  Bare bare[2];  // without and with the shim's kernels
 
   // See Note [Sites].
   struct Site {
@@ -41,7 +46,7 @@ struct tm_model {
   tm_model(torch::jit::Module module, at::Device device) : module(std::move(module)), device(device) {}
 
   // The method with no optimisation. If it can be replayed, it waits for each stretch of weights as it needs it.
-  const torch::jit::Code& bare_code(torchmem::Program& program);
+  const torch::jit::Code& bare_code(torchmem::Program& program, bool kernels);
   bool is_table(const at::Tensor& tensor) const;
 
   const torch::jit::Module module;

@@ -105,7 +105,7 @@ class Flow {
 // ---- script_epilogues.cpp ----
 
 // Offers the steps that follow each convolution to tm_lane::fuse. The graph must not write any weight.
-void gather_epilogues(const Flow& flow);
+void gather_epilogues(const Flow& flow, bool on_cudnn);
 
 // ---- script_tables.cpp ----
 

@@ -7,7 +7,6 @@
 //   y = x if torchmem::epilogue(x, bias, ...) else relu(batch_norm(x) + residual)
 //
 // cuDNN leaves a bias to libtorch, which adds it afterwards. So the operator does the same if it declines the rest.
-#include <ATen/Context.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "call.h"
@@ -19,7 +18,7 @@ void run_epilogue(jit::Stack& stack) {
   Epilogue e;
   jit::pop(stack, e.values, e.bias, e.mean, e.variance, e.scale, e.shift, e.epsilon, e.residual, e.hardswish, e.low,
            e.high);
-  const bool fused = running_call->options.kernels && running_call->lane.fuse(e);
+  const bool fused = running_call->lane.fuse(e);
   if (!fused && e.bias) e.values.add_(e.bias->reshape({-1, 1, 1}));
   stack.emplace_back(fused);
 }
@@ -43,11 +42,11 @@ double number(const jit::Node* node, std::string_view name) {
 // last.
 class Steps {
  public:
-  Steps(const Flow& flow, jit::Node* convolution) : flow_(flow), convolution_(convolution) {
+  Steps(const Flow& flow, jit::Node* convolution, bool on_cudnn) : flow_(flow), convolution_(convolution) {
     const at::Tensor weight = weight_for(convolution, "weight");
     if (!weight.defined() || weight.dim() != 4 || number(convolution, "transposed") == 1) return;
     const at::Tensor bias = weight_for(convolution, "bias");
-    takes_bias_ = bias.defined() && bias.dim() == 1 && bias.size(0) == weight.size(0) &&
+    takes_bias_ = on_cudnn && bias.defined() && bias.dim() == 1 && bias.size(0) == weight.size(0) &&
                   number(convolution, "groups") == 1 &&
                   (!parameter(convolution, "cudnn_enabled") || number(convolution, "cudnn_enabled") == 1);
     take_norm();
@@ -151,14 +150,13 @@ class Steps {
 
 }  // namespace
 
-void gather_epilogues(const Flow& flow) {
-  if (!at::globalContext().hasCuDNN()) return;
+void gather_epilogues(const Flow& flow, bool on_cudnn) {
   std::vector<jit::Node*> convolutions;
   for_each_node(flow.graph.block(), [&](jit::Node* node) {
     if (node->owningGraph() == &flow.graph && is_one_of(node, {jit::aten::conv2d, jit::aten::_convolution}))
       convolutions.push_back(node);
   });
-  for (jit::Node* convolution : convolutions) Steps(flow, convolution).gather();
+  for (jit::Node* convolution : convolutions) Steps(flow, convolution, on_cudnn).gather();
 }
 
 }  // namespace torchmem

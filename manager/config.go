@@ -30,8 +30,8 @@ type Config struct {
 	// Policy picks the models to evict. The default is [policy.Cost].
 	Policy policy.Policy
 	// Patience is how long a call that needs weights lets others go before it: smaller swap-ins while it waits for a GPU's
-	// link, and then calls of resident models while it makes room. The defaults are 75 and 25 ms on a GPU, and on the CPU
-	// about 1.7 ms for each MiB that the call must read.
+	// link, and then calls of resident models while it makes room. On a GPU the first is 25 to 100 ms by default, rising with
+	// the latency of recent calls, and the second 25 ms. On the CPU it is about 1.7 ms for each MiB that the call must read.
 	Patience time.Duration
 	// IdleTimeout evicts a model that has not been called for so long. The default is never.
 	IdleTimeout time.Duration
@@ -40,7 +40,7 @@ type Config struct {
 	// Logger hears of trouble that fails no call. The default is [slog.Default].
 	Logger *slog.Logger
 
-	// DisableReplay runs every call through libtorch, and captures no CUDA graphs.
+	// DisableReplay runs every call through libtorch, and captures no CUDA graphs. It implies DisableKernels.
 	DisableReplay bool
 	// DisablePaging moves weights as on a GPU without virtual memory management, which also rules out replay.
 	DisablePaging bool

@@ -26,16 +26,21 @@ type link struct {
 // linkLead is how much of a copy is left when the next miss starts to make room. It lasts about as long as that takes.
 const linkLead = 64 << 20
 
-// By default a call is passed over for as long as a few typical calls take, so that the slowest stay in proportion. The
-// limit is four of the longest swap-ins, past which calls gather no better.
-const patientCalls, maxLinkPatience = 5, 100 * time.Millisecond
+// The default patience keeps the slowest calls in proportion to the typical one. An overdue call still waits for the
+// swap-in under way, and then for its own. The limits are one and four of the longest swap-ins.
+const (
+	slowestOverTypical, afterPatience = 7, 35 * time.Millisecond
+	minLinkPatience, maxLinkPatience  = gpuPatience, 4 * gpuPatience
+)
 
 // noteLatency adds a call to a moving average of about the last hundred. A cold load counts no more than a slow call.
 func (l *link) noteLatency(latency time.Duration) {
 	l.typical += (min(latency, 2*maxLinkPatience) - l.typical) / 128
 }
 
-func (l *link) patience() time.Duration { return min(patientCalls*l.typical, maxLinkPatience) }
+func (l *link) patience() time.Duration {
+	return min(max(slowestOverTypical*l.typical-afterPatience, minLinkPatience), maxLinkPatience)
+}
 
 // brings means that the entry's weights are on their way, or are the next to be.
 func (l *link) brings(e *entry) bool { return l.holder != nil && l.holder.entry == e }

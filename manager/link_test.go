@@ -78,8 +78,9 @@ func TestPatienceForTheLinkFollowsTheLatencyOfCalls(t *testing.T) {
 		}
 		return l.patience().Seconds()
 	}
-	require.InEpsilon(t, 0.050, after(1000, 10*time.Millisecond), 0.01)
+	require.InEpsilon(t, 0.025, after(0, 0), 0.01)
+	require.InEpsilon(t, 0.049, after(1000, 12*time.Millisecond), 0.01)
 	require.Less(t, after(1, time.Minute), 0.060, "one cold load")
 	require.InEpsilon(t, 0.100, after(1000, time.Second), 0.01)
-	require.InEpsilon(t, 0.010, after(2000, 2*time.Millisecond), 0.01)
+	require.InEpsilon(t, 0.025, after(2000, 2*time.Millisecond), 0.01)
 }

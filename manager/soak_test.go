@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -34,8 +35,9 @@ func needSoak(t *testing.T) {
 
 // A gauge is what the process held during one stretch of a run.
 type gauge struct {
-	Device, Resident    int64 // peaks
-	Threads, Goroutines int   // once the stretch's calls have ended
+	Device, Resident    int64  // peaks
+	Threads, Goroutines int    // once the stretch's calls have ended
+	GoThreads           uint64 // those of Threads that Go's scheduler keeps, for the log
 }
 
 // stretch runs calls first to last-1 from eight goroutines.
@@ -69,6 +71,9 @@ func (h *harness) stretch(first, last int64, call func(random *rand.Rand) error)
 	stat, err := self.Stat()
 	require.NoError(h.t, err)
 	g.Threads, g.Goroutines = stat.NumThreads, runtime.NumGoroutine()
+	sample := []metrics.Sample{{Name: "/sched/threads/total:threads"}}
+	metrics.Read(sample)
+	g.GoThreads = sample[0].Value.Uint64()
 	h.t.Logf("calls to %d: %+v", last, g)
 	return g
 }

@@ -38,7 +38,7 @@ func (t *ticket) allocates() bool { return t.arguments != nil && !t.onGraph }
 func (m *Manager) callFor(t *ticket) torchbind.Call {
 	return torchbind.Call{
 		Model: t.model, Method: t.method, Arguments: t.arguments,
-		Interpret: t.replayable, Sharers: t.sharers, Kernels: !m.config.DisableKernels,
+		Interpret: t.replayable, Sharers: t.sharers, Kernels: m.device.IsCUDA() && !m.config.DisableKernels,
 	}
 }
 

@@ -80,6 +80,10 @@ func (l runner) values(result any, err error) []float32 {
 	return values
 }
 
+func isHopper(device *torchbind.Device) bool {
+	return regexp.MustCompile(`H(100|200?|800)\b`).MatchString(device.Product())
+}
+
 func noise(seed uint64, count int) []float32 {
 	random, values := rand.New(rand.NewPCG(seed, 0)), make([]float32, count)
 	for i := range values {
@@ -98,7 +102,6 @@ func dot(a, b []float32) (sum float64) {
 // One lost term of a split product would make the error 2e-4, and one sum of 4,096 on tensor cores 1e-5.
 func TestSharedProductsKeepThePrecisionOfFloat32(t *testing.T) {
 	device := fixture.GPU(t)
-	hopper := regexp.MustCompile(`H[12]00`).MatchString(device.Product())
 	for _, c := range []struct {
 		rows, columns, terms int
 		bias, split          bool
@@ -131,7 +134,7 @@ func TestSharedProductsKeepThePrecisionOfFloat32(t *testing.T) {
 				t.Logf("the error is %.1e", math.Sqrt(wrong/size))
 				require.Less(t, math.Sqrt(wrong/size), 2e-6)
 			}
-			if c.split && hopper {
+			if c.split && isHopper(device) {
 				require.NotEqual(t, alone[:100], shared[:100])
 			}
 			require.Equal(t, alone[:1000], l.values(l.lane.Run(t.Context(), l.call(1, args...)))[:1000], "the capture left a setting behind")
@@ -167,18 +170,35 @@ func TestASharedProductOfTheWrongShapeGivesLibtorchsError(t *testing.T) {
 }
 
 func TestALoneProductGivesLibtorchsBits(t *testing.T) {
-	l := newProduct(t, fixture.GPU(t))
-	for i, c := range []struct{ rows, columns, terms int }{
-		{128, 1024, 1024}, {128, 4096, 1024}, {128, 1024, 4096}, {128, 768, 3072}, {197, 768, 768},
-		{32, 256, 256}, {33, 257, 1300}, {77, 512, 2048}, {256, 1000, 260}, {50, 9001, 768}, {197, 1024, 4096}, {256, 768, 3072},
+	device := fixture.GPU(t)
+	l, shorter := newProduct(t, device), 0
+	for _, c := range []struct{ rows, columns, terms int }{
+		{128, 1024, 1024}, {128, 4096, 1024}, {128, 1024, 4096}, {128, 768, 3072}, {197, 768, 768}, {77, 768, 3072},
+		{32, 256, 256}, {33, 257, 1300}, {77, 512, 2048}, {256, 1000, 260}, {50, 9001, 768}, {197, 1024, 4096},
 	} {
 		x, b := torchbind.FromSlice(noise(1, c.rows*c.terms), 1, c.rows, c.terms), torchbind.FromSlice(noise(3, c.columns), c.columns)
 		w := noise(2, c.columns*c.terms)
-		if i >= 4 && i%2 == 0 { // any order of the sum suits this weight, and must not be taken for that of the next
-			l.requireLibtorchsBits(x, torchbind.FromSlice(make([]float32, len(w)), c.columns, c.terms), b)
-		}
-		l.requireLibtorchsBits(x, torchbind.FromSlice(w, c.columns, c.terms), b)
+		// Any order of the sum suits this weight, and must not be taken for that of the next.
+		l.requireLibtorchsBits(x, torchbind.FromSlice(make([]float32, len(w)), c.columns, c.terms), b)
 		l.requireLibtorchsBits(x, torchbind.FromSlice(w, c.columns, c.terms), nil)
+		if with, without := l.requireLibtorchsBits(x, torchbind.FromSlice(w, c.columns, c.terms), b); with < without {
+			t.Logf("%+v takes fewer kernels", c)
+			shorter++
+		}
+	}
+	// A faulty kernel would fail its trials, and leave every shape to libtorch.
+	require.Equal(t, isHopper(device), shorter > 0)
+}
+
+// The CPU declines every epilogue, which tests the rest of the rewritten graph.
+func TestGatheringEpiloguesChangesNoResult(t *testing.T) {
+	device := fixture.CPU(t)
+	for _, name := range []string{"convnet", "densenet", "two_heads"} {
+		c := fixture.Get(t, name)
+		l := newRunner(t, device, c.Path, "forward")
+		got, err := l.lane.Run(t.Context(), l.call(1, c.Calls[0].Args...))
+		require.NoError(t, err)
+		c.Check(t, device, c.Calls[0], got)
 	}
 }
 
@@ -193,6 +213,9 @@ func TestEpiloguesGiveLibtorchsBitsInFewerKernels(t *testing.T) {
 				t.Logf("the graph has %.0f%% of the nodes", 100*float64(with)/float64(without))
 				require.Less(t, with, without)
 				l.requireLibtorchsBits(torchbind.FromSlice(noise(1, 33*3*64*64), 33, 3, 64, 64))
+				if name == "resnet" { // cuDNN could pick another kernel for large planes
+					l.requireLibtorchsBits(torchbind.FromSlice(noise(1, 3*1024*1024), 1, 3, 1024, 1024))
+				}
 			})
 		}
 	}

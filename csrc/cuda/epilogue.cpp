@@ -4,12 +4,11 @@
 #include <ATen/Context.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/hardswish.h>
-
-#include <map>
-#include <mutex>
+#include <c10/util/strides.h>
 
 #include "gpu.h"
 #include "kernels.h"
+#include "memo.h"
 
 namespace torchmem {
 namespace {
@@ -23,7 +22,10 @@ bool suits_kernel(const Epilogue& e) {
       values.size(0) > kLargestBatch) {
     return false;
   }
-  // cuDNN's batch norm rounds differently for a tensor that is also in channels-last order.
+  // The stride of a dimension of size 1 moves no number, but libtorch's steps would reset it, and later operators
+  // choose their layout by it.
+  if (values.strides() != at::IntArrayRef(c10::contiguous_strides(values.sizes()))) return false;
+  // cuDNN's batch norm may round differently for a tensor that is also in channels-last order.
   if (e.mean && values.is_contiguous(at::MemoryFormat::ChannelsLast)) return false;
   for (const auto* each : {&e.bias, &e.mean, &e.variance, &e.scale, &e.shift}) {
     if (*each && !(is_plain(**each) && (*each)->dim() == 1 && (*each)->size(0) == values.size(1))) return false;
@@ -69,13 +71,11 @@ bool rounds_like_libtorch(const CudaLane& lane) {
 }
 
 bool is_trusted(const CudaLane& lane) {
-  static std::mutex mutex;
-  static auto& verdicts = *new std::map<int, bool>;
-  const int device = lane.device.index();
-  std::lock_guard lock(mutex);
-  if (const auto found = verdicts.find(device); found != verdicts.end()) return found->second;
-  if (lane.capturing || !compiled(device, Kernel::kEpilogue)) return false;
-  return verdicts[device] = rounds_like_libtorch(lane);
+  static auto& verdicts = *new Memo<int, bool>;
+  return verdicts.get(lane.device.index(), [&]() -> std::optional<bool> {
+    if (lane.capturing || !compiled(lane.device.index(), Kernel::kEpilogue)) return std::nullopt;
+    return rounds_like_libtorch(lane);
+  });
 }
 
 }  // namespace

@@ -1,12 +1,10 @@
 #include "kernels.h"
 
-#include <map>
-#include <mutex>
-
 #include "driver.h"
 #include "kernels/epilogue.h"
 #include "kernels/product.h"
 #include "kernels/unfold.h"
+#include "memo.h"
 
 namespace torchmem {
 namespace {
@@ -60,24 +58,16 @@ CUfunction compile(const KernelSource& source) {
   return function;
 }
 
-// A compilation takes up to half a second, and holds up only those who need the same kernel.
 CUfunction function_of(int device, Kernel kernel) {
-  struct Slot {
-    std::mutex mutex;
-    std::optional<CUfunction> function;
-  };
-  static std::mutex mutex;
-  static auto& slots = *new std::map<std::pair<int, Kernel>, Slot>;
-  std::unique_lock finding(mutex);
-  Slot& slot = slots[{device, kernel}];
-  finding.unlock();
-  std::lock_guard lock(slot.mutex);
-  try {
-    if (!slot.function) slot.function = compile(kKernels[static_cast<int>(kernel)]);
-  } catch (const Error& error) {  // each kernel only saves time, and the next CUDA call meets any graver fault
-    if (error.kind != TM_OUT_OF_MEMORY) slot.function = nullptr;
-  }
-  return slot.function.value_or(nullptr);
+  static auto& functions = *new Memo<std::pair<int, Kernel>, CUfunction>;
+  return functions.get({device, kernel}, [&]() -> std::optional<CUfunction> {
+    try {
+      return compile(kKernels[static_cast<int>(kernel)]);
+    } catch (const Error& error) {  // each kernel only saves time, and the next CUDA call meets any graver fault
+      if (error.kind == TM_OUT_OF_MEMORY) return std::nullopt;
+      return nullptr;
+    }
+  });
 }
 
 }  // namespace

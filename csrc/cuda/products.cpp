@@ -11,18 +11,18 @@
 // sums in the same order gives the same bits. That order is not documented, so it is found by trial, once for each
 // shape: a shape stays with libtorch unless exactly one order reproduces its result for noise.
 //
-// On other GPUs, a call that shares only adds the bias afterwards. libtorch gives a layer with a bias to cuBLASLt,
-// whose workspace is too small to split the sum of a product with few rows well. Without one it goes to cuBLAS proper.
+// Where neither kernel applies, a call that shares only adds the bias afterwards. libtorch gives a layer with a bias to
+// cuBLASLt, whose workspace is too small to split the sum of a product with few rows well. Without one it goes to
+// cuBLAS proper.
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 
-#include <map>
-#include <mutex>
 #include <set>
 
 #include "gpu.h"
 #include "kernels.h"
 #include "kernels/product.h"
+#include "memo.h"
 
 namespace torchmem {
 namespace {
@@ -48,7 +48,7 @@ struct Shape {
 struct Order {
   auto operator<=>(const Order&) const = default;
 
-  int span;
+  int span = 0;  // 0 stands for no order
   bool bias_first = false;
 };
 
@@ -113,10 +113,10 @@ Order shared_order(const Shape& shape, int sharers) {
   return {span_for(shape.terms, std::max<int64_t>(parts, 1), kProductStep)};
 }
 
-// Gives the order in which the ordered kernel reproduces libtorch, if there is just one. A weight of zeros suits many.
-std::optional<Order> find_libtorchs_order(const CudaLane& lane, const Linear& layer) {
-  const auto [columns, terms, rows] = Shape(layer);
-  const Linear trial{noise({rows, terms}, lane.device, 1), layer.weight, noise({columns}, lane.device, 2)};
+// Gives the orders in which the ordered kernel reproduces libtorch for this weight.
+std::set<Order> matching_orders(const CudaLane& lane, int64_t rows, const at::Tensor& weight) {
+  const int64_t columns = weight.size(0), terms = weight.size(1);
+  const Linear trial{noise({rows, terms}, lane.device, 1), weight, noise({columns}, lane.device, 2)};
   const at::Tensor wanted = trial.by_libtorch();
   std::set<Order> orders{{int(terms)}};
   for (int parts = 2; parts <= kMostOrderedParts; parts++) {
@@ -129,22 +129,21 @@ std::optional<Order> find_libtorchs_order(const CudaLane& lane, const Linear& la
     return !multiply(lane, Kernel::kOrderedProduct, first_row, order).equal(wanted.narrow(0, 0, 1)) ||
            !multiply(lane, Kernel::kOrderedProduct, trial, order).equal(wanted);
   });
-  return orders.size() == 1 ? std::optional(*orders.begin()) : std::nullopt;
+  return orders;
 }
 
-std::optional<Order> libtorchs_order(const CudaLane& lane, const Linear& layer) {
-  static std::mutex mutex;
-  static auto& known = *new std::map<std::array<int64_t, 4>, std::optional<Order>>;
-  const auto [columns, terms, rows] = Shape(layer);
-  if (rows * columns > kMostOrderedResults || !layer.bias || !is_plain(*layer.bias, kBestAlignment)) return {};
-  const std::array<int64_t, 4> key{lane.device.index(), rows, columns, terms};
-  std::unique_lock lock(mutex);
-  if (const auto found = known.find(key); found != known.end()) return found->second;
-  lock.unlock();
-  if (lane.capturing || !can_run(lane, Kernel::kOrderedProduct)) return {};
-  const auto order = find_libtorchs_order(lane, layer);
-  lock.lock();
-  return known[key] = order;
+Order libtorchs_order(const CudaLane& lane, const Linear& layer) {
+  static auto& known = *new Memo<std::array<int64_t, 4>, Order>;
+  const Shape shape(layer);
+  if (shape.rows * shape.columns > kMostOrderedResults || !layer.bias || !is_plain(*layer.bias, kBestAlignment))
+    return {};
+  return known.get({lane.device.index(), shape.rows, shape.columns, shape.terms}, [&]() -> std::optional<Order> {
+    if (lane.capturing || !can_run(lane, Kernel::kOrderedProduct)) return std::nullopt;
+    // The layer's own weight takes no more memory, but one of zeros suits every order.
+    auto orders = matching_orders(lane, shape.rows, layer.weight);
+    if (orders.size() > 1) orders = matching_orders(lane, shape.rows, noise(layer.weight.sizes(), lane.device, 3));
+    return orders.size() == 1 ? *orders.begin() : Order{};
+  });
 }
 
 }  // namespace
@@ -157,8 +156,8 @@ at::Tensor CudaLane::linear(const Linear& layer, const tm_options& options) {
     if (shares && can_run(*this, Kernel::kSplitProduct)) {
       return multiply(*this, Kernel::kSplitProduct, layer, shared_order(shape, options.sharers));
     }
-    if (const auto order = shares ? std::nullopt : libtorchs_order(*this, layer)) {
-      return multiply(*this, Kernel::kOrderedProduct, layer, *order);
+    if (const Order order = shares ? Order{} : libtorchs_order(*this, layer); order.span > 0) {
+      return multiply(*this, Kernel::kOrderedProduct, layer, order);
     }
   }
   if (shares && shape.rows > 1 && shape.rows < kManyRows && layer.bias) {

@@ -18,7 +18,7 @@ struct Terms {
   float high, low;
 };
 
-// The low term is finite if the number is, has its sign, and is zero only with it. So infinities multiply as they
+// The low term is finite if the number is, has its sign, and is zero only below 2^-109. So infinities multiply as they
 // should.
 __device__ Terms split(float number) {
   const float high = __uint_as_float(__float_as_uint(number) & 0xffffe000);
