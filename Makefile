@@ -1,4 +1,6 @@
 GO ?= go
+# go-nvml binds NVML's deprecated functions too, and the compiler would warn of each.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 GPU_BUNDLE := build/gpu
 GPU_PACKAGES := torchbind manager manager/fit manager/report manager/report/format manager/track cmd/torchmem
 STRIP := -trimpath -ldflags='-s -w'

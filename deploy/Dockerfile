@@ -6,7 +6,7 @@
 FROM mambaorg/micromamba:2.3.2 AS micromamba
 
 # Both stages are of one Debian release, so that the binary and the shim find the glibc that they were built for.
-FROM golang:1.26-bookworm AS build
+FROM golang:1.27-bookworm AS build
 COPY --from=micromamba /bin/micromamba /usr/local/bin/micromamba
 WORKDIR /src
 COPY go.mod go.sum ./

@@ -74,7 +74,9 @@ func TestALoadOutlastsTheCallerWhoBeganIt(t *testing.T) {
 	go func() { done <- h.try(ctx, "a", 1, 0) }()
 	eventually(t, func() bool { s := h.Stats(); return s.Waiting+s.Running+int(s.Calls) > 0 })
 	cancel()
-	<-done
+	if err := <-done; err != nil { // the call may also have ended first
+		require.ErrorIs(t, err, context.Canceled)
+	}
 	eventually(t, func() bool { return h.model("a").Loads == 1 })
 }
 

@@ -122,7 +122,7 @@ func TestInspectPrintsNoEscapesFromTheFile(t *testing.T) {
 
 	var text bytes.Buffer
 	require.NoError(t, (&app{stdout: &text}).printInspection(&inspection{
-		Info:   torchbind.Info{State: key, Methods: []torchbind.Method{{Name: key}}},
+		State: key, Methods: []torchbind.Method{{Name: key}},
 		Groups: []weightGroup{{Module: key}}, Shared: [][]string{{key}}, Writable: []string{key},
 		FastPaths: []fastPath{{Method: key, Why: key}},
 	}))

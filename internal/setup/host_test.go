@@ -26,7 +26,7 @@ func newMachine(t *testing.T) *machine {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	require.NoError(t, err)
 	m := &machine{host: &host{cache: filepath.Join(root, "cache")}, t: t, root: root, path: os.Getenv("PATH")}
-	for _, name := range strings.Fields("LIBTORCH TORCHMEM_SHIM CONDA_PREFIX CONDA_EXE MAMBA_EXE CUDA_HOME CXX") {
+	for name := range strings.FieldsSeq("LIBTORCH TORCHMEM_SHIM CONDA_PREFIX CONDA_EXE MAMBA_EXE CUDA_HOME CXX") {
 		t.Setenv(name, "")
 	}
 	t.Setenv("TORCHMEM_CACHE", m.cache)

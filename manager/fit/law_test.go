@@ -16,7 +16,7 @@ func convolution(site *torchbind.Site, batch int, unit int64) *timeline {
 	if batch < 16 {
 		workspace += 2 * n
 	}
-	t := &timeline{Measurement: Measurement{Batch: batch}, cuda: true}
+	t := &timeline{Batch: batch, cuda: true}
 	t.read([]torchbind.Event{
 		{Kind: torchbind.EventAlloc, Address: 1, Requested: 4 * n * unit, Purpose: torchbind.PurposeArgument},
 		{Kind: torchbind.EventAlloc, Address: 2, Requested: 2 * n * unit, Purpose: torchbind.PurposeOperator, Site: site},

@@ -103,7 +103,7 @@ type player struct {
 
 // play makes and frees the allocations at another batch's sizes, under a cap or NoCap.
 func (t *timeline) play(batch int, which estimate, limit int64) outcome {
-	p := player{outcome: outcome{peak: t.weights}, memory: t.newAllocator(limit), blocks: map[*allocation]*block{}, live: t.weights}
+	p := player{peak: t.weights, memory: t.newAllocator(limit), blocks: map[*allocation]*block{}, live: t.weights}
 	for _, act := range t.actions {
 		switch a := t.allocations[act.allocation]; {
 		case p.refused:

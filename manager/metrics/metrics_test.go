@@ -129,8 +129,8 @@ func gpu() *fakemanager.Manager {
 		HostBudget: 2000, HostUsed: 364, CacheEmpties: 4, Waiting: 5, Running: 6,
 		Counters: manager.Counters{Replays: 7, Captures: 8, Loads: 9, SwapIns: 10, MovedBytes: 11, Shortages: 12},
 		Models: []manager.ModelStats{{
-			Name: "a", Tier: manager.TierHost, DeviceBytes: 100, HostBytes: 300, Info: torchbind.Info{WeightsBytes: 299},
-			Counters: manager.Counters{Replays: 13, Loads: 14, SwapIns: 15, MovedBytes: 16, Evictions: 17},
+			Name: "a", Tier: manager.TierHost, DeviceBytes: 100, HostBytes: 300, WeightsBytes: 299,
+			Replays: 13, Loads: 14, SwapIns: 15, MovedBytes: 16, Evictions: 17,
 		}},
 	}}
 }

@@ -14,7 +14,7 @@ import (
 
 func TestAFloodOfOneSizeLeavesRoomForSmallerRequests(t *testing.T) {
 	const total = 4 << 20
-	s := oiptest.Start(t, nil, oip.Options{Limits: oip.Limits{MaxRequestBytes: 1 << 20, MaxInFlightBytes: total}})
+	s := oiptest.Start(t, nil, oip.Options{MaxRequestBytes: 1 << 20, MaxInFlightBytes: total})
 	for _, size := range []int{1 << 20, 100 << 10, 1 << 10} {
 		var flood []*oip.Lease
 		for lease := s.Lease(); lease.Grow(size) == nil; lease = s.Lease() {
@@ -36,7 +36,7 @@ func TestAFloodOfOneSizeLeavesRoomForSmallerRequests(t *testing.T) {
 	_, err = s.Lease().Read(bytes.NewReader(make([]byte, 1<<20+1)), -1)
 	assert.ErrorIs(t, err, oip.ErrRequestTooLarge)
 
-	_, err = oip.New(s.Engine, s.Dir, oip.Options{Limits: oip.Limits{MaxInFlightBytes: total}})
+	_, err = oip.New(s.Engine, s.Dir, oip.Options{MaxInFlightBytes: total})
 	assert.ErrorIs(t, err, manager.ErrConfig)
 }
 
@@ -44,7 +44,7 @@ func TestAResponseWithNoRoomIsDroppedUnlessItsCallWroteState(t *testing.T) {
 	const total = 4 << 20
 	plain, counter := newNet(t, 1, false), newNet(t, 2, true)
 	s := oiptest.Start(t, files{"plain.pt": plain.file, "counter.pt": counter.file},
-		oip.Options{Limits: oip.Limits{MaxRequestBytes: 1 << 20, MaxInFlightBytes: total}})
+		oip.Options{MaxRequestBytes: 1 << 20, MaxInFlightBytes: total})
 	response, huge := plain.answers(t, s, "plain", ""), s.Lease()
 	require.NoError(t, huge.Keep(response, 100*total))
 	assert.ErrorIs(t, s.Lease().Keep(response, total/2), oip.ErrBusy)

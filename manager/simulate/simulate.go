@@ -82,7 +82,7 @@ func (m Machine) Run(requests []Request, room int64, p policy.Policy) (Result, e
 	for i, r := range requests {
 		tick, called := int64(i+1), models[r.Model]
 		if called == nil {
-			called = &model{Candidate: policy.Candidate{Name: r.Model}, weights: r.Bytes, size: m.Footprint(r.Bytes)}
+			called = &model{Name: r.Model, weights: r.Bytes, size: m.Footprint(r.Bytes)}
 			if r.Bytes <= 0 {
 				return Result{}, fmt.Errorf("the first request for model %q gives no size", r.Model)
 			}

@@ -16,7 +16,6 @@ import (
 	"github.com/torchmem/torchmem/internal/viewer"
 	"github.com/torchmem/torchmem/manager"
 	"github.com/torchmem/torchmem/manager/status"
-	"github.com/torchmem/torchmem/torchbind"
 )
 
 const mib = 1 << 20
@@ -48,11 +47,11 @@ func gpu() *fakemanager.Manager {
 		Graphs: 50 * mib, Process: new(int64(950 * mib)), HostBudget: 2000 * mib, HostUsed: 800 * mib,
 		Models: []manager.ModelStats{
 			{Name: "cold", Tier: manager.TierFile},
-			{Name: "partly", Tier: manager.TierHost, DeviceBytes: 100 * mib, HostBytes: 300 * mib, Info: torchbind.Info{WeightsBytes: 300 * mib}},
+			{Name: "partly", Tier: manager.TierHost, DeviceBytes: 100 * mib, HostBytes: 300 * mib, WeightsBytes: 300 * mib},
 			{
 				Name: "warm", Tier: manager.TierDevice, Pinned: true, DeviceBytes: 400 * mib, HostBytes: 400 * mib,
-				Info: torchbind.Info{WeightsBytes: 399 * mib}, LastUsed: time.Now().Add(-150 * time.Minute),
-				Counters: manager.Counters{Calls: 1234, SwapIns: 3, Evictions: 2},
+				WeightsBytes: 399 * mib, LastUsed: time.Now().Add(-150 * time.Minute),
+				Calls: 1234, SwapIns: 3, Evictions: 2,
 			},
 		},
 	}}

@@ -45,7 +45,7 @@ func (n *node) child(name string) *node {
 		if n.byName == nil {
 			n.byName = map[string]*node{}
 		}
-		n.byName[name] = &node{Summary: Summary{Name: name}}
+		n.byName[name] = &node{Name: name}
 		n.children = append(n.children, n.byName[name])
 	}
 	return n.byName[name]

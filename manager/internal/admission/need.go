@@ -41,7 +41,7 @@ func (e Estimator) Guess(input Input, samples []Sample) (need int64, bounded boo
 		// VGG-19 peaks at about 50 times its input, and BERT-large at about 30 KiB a token.
 		return min(max(e.firstGuess, 64*input.Bytes+32<<10*input.Integers), Unbounded), false
 	}
-	largest, above := samples[0], Sample{Input: Input{Bytes: Unbounded}}
+	largest, above := samples[0], Sample{Bytes: Unbounded}
 	for _, s := range samples {
 		if s.Bytes > largest.Bytes {
 			largest = s

@@ -201,7 +201,7 @@ func TestRefusals(t *testing.T) {
 	for cause, body := range map[string]string{
 		"not JSON":          `{"inputs": [`,
 		"ends inside":       `{"inputs": [{"data": [1, 2`,
-		"inputs.shape":      input("FP32", "[1.5]", "[1]"),
+		"inputs.0.shape.0":  input("FP32", "[1.5]", "[1]"),
 		"must be an array":  input("FP32", "[1]", "0"),
 		"too little data":   input("FP32", "[1000000000000]", "[1]"),
 		"shape [2],":        input("FP32", "[2]", "[1, 2, 3]"),
@@ -233,7 +233,7 @@ func TestRefusals(t *testing.T) {
 
 func TestOversizedRequests(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit}})
+	s := start(t, oip.Options{MaxRequestBytes: limit})
 	s.upload(1<<40, "")().refuses(t, 413, "the limit is 1048576")
 	s.upload(16*limit, strings.Repeat(" ", 16*limit))().refuses(t, 413, "limit") // a client that writes it all first
 	s.do(echo, compress("gzip", strings.Repeat(" ", 16*limit)), "Content-Encoding", "gzip").refuses(t, 413, "limit")
@@ -246,7 +246,7 @@ func TestOversizedRequests(t *testing.T) {
 
 func TestStalledUploadsLeaveRoomForSmallRequests(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour}})
+	s := start(t, oip.Options{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour})
 	t.Run("stalled", func(t *testing.T) {
 		s := server{s.Server, t, s.http}
 		replies := make(chan reply, 4)
@@ -269,7 +269,7 @@ func TestStalledUploadsLeaveRoomForSmallRequests(t *testing.T) {
 
 func TestOnlyTheBodyHasADeadline(t *testing.T) {
 	const timeout = 300 * time.Millisecond
-	s := start(t, oip.Options{Limits: oip.Limits{TransferTimeout: timeout}})
+	s := start(t, oip.Options{TransferTimeout: timeout})
 	s.Engine.BeforeInfer = func() error {
 		time.Sleep(2 * timeout)
 		return nil
@@ -281,7 +281,7 @@ func TestOnlyTheBodyHasADeadline(t *testing.T) {
 
 func TestAResponseNeedsRoomToo(t *testing.T) {
 	const limit, count = 1 << 20, 200_000
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit}})
+	s := start(t, oip.Options{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit})
 	head := fmt.Sprintf(`{"inputs": [{"name": "x", "datatype": "BOOL", "shape": [%d], "parameters": {"binary_data_size": %[1]d}}]}`, count)
 	call := func() reply {
 		return s.do(echo, head+strings.Repeat("\x00", count), headerLength, strconv.Itoa(len(head)))

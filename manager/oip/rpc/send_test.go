@@ -32,7 +32,7 @@ func (s server) unread(ctx context.Context, method string, request *pb.ModelInfe
 
 func TestUnreadResponsesKeepTheirRoom(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour}})
+	s := start(t, oip.Options{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour})
 	data := bytes.Repeat([]byte{1, 2, 3}, 300_000)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -57,7 +57,7 @@ func TestUnreadResponsesKeepTheirRoom(t *testing.T) {
 
 func TestAnUnreadResponseMeetsItsDeadline(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Second}})
+	s := start(t, oip.Options{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Second})
 	stream := s.unread(t.Context(), "ModelInfer", raw("echo", make([]byte, 900_000)))
 	require.Eventually(t, func() bool { return !s.Full(3 * limit) }, time.Minute, time.Millisecond)
 	assert.Error(t, stream.RecvMsg(&pb.ModelInferResponse{}))

@@ -152,7 +152,7 @@ func TestConcurrentRequestsKeepTheirBytes(t *testing.T) {
 
 func TestAStreamOutlivesAFailedCallAndIdleness(t *testing.T) {
 	const timeout = 300 * time.Millisecond
-	s := start(t, oip.Options{Limits: oip.Limits{TransferTimeout: timeout}})
+	s := start(t, oip.Options{TransferTimeout: timeout})
 	stream, err := s.conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, rpc.Method("ModelStreamInfer"))
 	require.NoError(t, err)
 	require.NoError(t, stream.SendMsg(raw("nope", []byte{1})))
@@ -171,7 +171,7 @@ func TestAStreamOutlivesAFailedCallAndIdleness(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Memory: oip.Memory{Lost: []string{"words"}}, Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit}})
+	s := start(t, oip.Options{Memory: oip.Memory{Lost: []string{"words"}}, MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit})
 	both, extra, crowded := raw("echo", []byte{1}), raw("echo", []byte{1}), raw("echo", nil)
 	both.Inputs[0].Contents = &pb.InferTensorContents{UintContents: []uint32{1}}
 	extra.RawInputContents = append(extra.RawInputContents, nil)
@@ -233,7 +233,7 @@ func (s server) stall(t *testing.T, size uint32, messages chan<- string) {
 
 func TestStalledUploadsLeaveRoomForSmallRequests(t *testing.T) {
 	const limit = 1 << 20
-	s := start(t, oip.Options{Limits: oip.Limits{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour}})
+	s := start(t, oip.Options{MaxRequestBytes: limit, MaxInFlightBytes: 4 * limit, TransferTimeout: time.Hour})
 	t.Run("stalled", func(t *testing.T) {
 		messages := make(chan string, 4)
 		for range cap(messages) { // three fit
@@ -246,7 +246,7 @@ func TestStalledUploadsLeaveRoomForSmallRequests(t *testing.T) {
 }
 
 func TestAStalledUploadMeetsItsDeadline(t *testing.T) {
-	s := start(t, oip.Options{Limits: oip.Limits{TransferTimeout: 300 * time.Millisecond}})
+	s := start(t, oip.Options{TransferTimeout: 300 * time.Millisecond})
 	messages := make(chan string, 1)
 	s.stall(t, 100, messages)
 	assert.Contains(t, <-messages, "too slowly")

@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -126,9 +127,7 @@ func timelineChart(r *report.Report) *chart {
 		bands = append(bands, band{r.Stages[i].Name, tenth(x), tenth(width)})
 		for _, p := range in {
 			s := step{x + width*float64(p.Event-in[0].Event)/float64(eventsIn(in)), report.Account{}}
-			for kind, bytes := range p.Live {
-				s.account[kind] = bytes
-			}
+			maps.Copy(s.account, p.Live)
 			s.account[free] = max(0, p.Reserved-p.Live.Total())
 			steps = append(steps, s)
 			if r.Stages[i].Name == r.PeakStage && p.Live.Total() > peak.account.Total() {

@@ -38,11 +38,11 @@ func sample(suffix string) *report.Report {
 	site := func(operator, module string, line int, bytes int64) (report.Site, *torchbind.Site) {
 		inner := report.Frame{File: file, Line: line, Function: "step" + suffix}
 		return report.Site{
-				File: file, Line: line, Operator: operator + suffix, Module: module + suffix, Bytes: bytes,
-				Kind: report.Activations, Blocks: 1, Frames: []report.Frame{inner, outer},
-			}, &torchbind.Site{
-				Operator: operator + suffix, Module: module + suffix, Frames: []torchbind.Frame{torchbind.Frame(inner), torchbind.Frame(outer)},
-			}
+			File: file, Line: line, Operator: operator + suffix, Module: module + suffix, Bytes: bytes,
+			Kind: report.Activations, Blocks: 1, Frames: []report.Frame{inner, outer},
+		}, &torchbind.Site{
+			Operator: operator + suffix, Module: module + suffix, Frames: []torchbind.Frame{torchbind.Frame(inner), torchbind.Frame(outer)},
+		}
 	}
 	conv, convSite := site("aten::conv2d", "body.conv", 12, 16*mib)
 	relu, reluSite := site("aten::relu", "body.act", 13, 8*mib)
