@@ -20,6 +20,9 @@ type piece struct {
 	*Placement
 	start, size int64 // in the uncompressed record
 	crc         uint32
+	// See Note [Reading again].
+	digest   uint64
+	digested bool
 }
 
 // cut divides the records into pieces, in file order. A compressed record can

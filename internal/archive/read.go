@@ -13,8 +13,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 )
+
+// Note [Reading again]. Without AVX-512, a CRC takes nearly as long as copying
+// the bytes, and XXH3 a quarter of that. So the second read of a piece takes its
+// 64-bit digest as well as its CRC. Once that CRC has passed, later reads need
+// only give the same digest. The first read, often the only one, pays nothing.
 
 const (
 	// maxWorkers is enough to saturate memory bandwidth from the page cache.
@@ -47,9 +53,9 @@ func (a *Archive) Plan(placements []Placement) *Plan {
 	return &Plan{archive: a, pieces: pieces, tasks: group(pieces)}
 }
 
-// Read puts each record in dst at its placement, and checks its CRC. The bytes
-// between placements are left alone. After an error, the placed bytes are
-// undefined. Nothing is written once Read has returned.
+// Read puts each record in dst at its placement, and checks it against its CRC.
+// The bytes between placements are left alone. After an error, the placed bytes
+// are undefined. Nothing is written once Read has returned.
 //
 // The first kept bytes of dst are as the last Read left them, so most of them
 // are not read again. A record that is read only in part is still checked
@@ -68,6 +74,11 @@ func (p *Plan) Read(ctx context.Context, dst []byte, kept int64) error {
 		})
 	}
 	err := p.transfer(ctx, tasks, dst, nil)
+	if err == nil && p.sound {
+		for _, task := range tasks {
+			task[0].digested = len(task) == 1
+		}
+	}
 	p.sound = err == nil
 	return err
 }
@@ -100,7 +111,7 @@ func (p *Plan) transfer(ctx context.Context, tasks [][]piece, dst []byte, sink f
 	var taken atomic.Int64
 	for range min(runtime.GOMAXPROCS(0), maxWorkers, len(tasks)) {
 		workers.Go(func() error {
-			w := worker{archive: p.archive, dst: dst, sink: sink}
+			w := worker{archive: p.archive, dst: dst, sink: sink, again: p.sound}
 			defer w.release()
 			for i := taken.Add(1); i <= int64(len(tasks)); i = taken.Add(1) {
 				if err := w.do(ctx, tasks[i-1]); err != nil {
@@ -136,6 +147,7 @@ type worker struct {
 	archive *Archive
 	dst     []byte
 	sink    func(at int64, chunk []byte) error
+	again   bool // the plan's last read passed
 
 	chunk    *[chunkSize]byte
 	packed   *bufio.Reader
@@ -178,7 +190,10 @@ func (w *worker) readPiece(ctx context.Context, p *piece) error {
 	if err != nil {
 		return w.failed(p, err)
 	}
-	p.crc = 0
+	var (
+		crc    uint32
+		digest uint64
+	)
 	for at, end := p.At+p.start, p.At+p.start+p.size; at < end; at += chunkSize {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -194,11 +209,21 @@ func (w *worker) readPiece(ctx context.Context, p *piece) error {
 			if _, err := io.ReadFull(source, step); err != nil {
 				return w.failed(p, err)
 			}
-			p.crc = crc32.Update(p.crc, crc32.IEEETable, step)
+			if !p.digested {
+				crc = crc32.Update(crc, crc32.IEEETable, step)
+			}
+			if p.digested || w.again {
+				digest = xxh3.HashSeed(step, digest)
+			}
 		}
 		if err := w.emit(at, chunk); err != nil {
 			return err
 		}
+	}
+	if !p.digested {
+		p.crc, p.digest = crc, digest
+	} else if digest != p.digest {
+		return w.failed(p, errors.New("its bytes are not those that passed its CRC before"))
 	}
 	return nil
 }

@@ -137,6 +137,33 @@ func TestARecordThatIsReadAgainInPartIsCheckedWhole(t *testing.T) {
 	require.Error(t, plan.Read(t.Context(), got, 3*pieceSize), "after a failure, nothing counts as kept")
 }
 
+func TestDamageIsSeenHoweverOftenARecordHasBeenRead(t *testing.T) {
+	tensors := randomTensors(50, 50, pieceSize+2*stepSize)
+	content := zipped(t, zip.Store, model(tensors...)...)
+	for reads := range 5 {
+		a := open(t, content)
+		placements, size := pack(a.Tensors())
+		plan, got := a.Plan(placements), make([]byte, size)
+		for range reads {
+			require.NoError(t, plan.Read(t.Context(), got, 0))
+		}
+		large := a.Tensors()[2]
+		for _, at := range []int64{large.Offset, large.Offset + large.Size - 1, a.Tensors()[0].Offset} {
+			damaged := slices.Clone(content)
+			damaged[at] ^= 1
+			require.NoError(t, os.WriteFile(a.Path(), damaged, 0o600))
+			for range 3 {
+				require.ErrorContains(t, plan.Read(t.Context(), got, 0), "record data/", "after %d reads", reads)
+			}
+
+			require.NoError(t, os.WriteFile(a.Path(), content, 0o600))
+			clear(got)
+			require.NoError(t, plan.Read(t.Context(), got, 0))
+			assert.True(t, bytes.Equal(tensors[2].content, got[:large.Size]))
+		}
+	}
+}
+
 func TestTruncationAfterOpen(t *testing.T) {
 	for _, method := range methods {
 		for _, size := range []int{50, stepSize} {
