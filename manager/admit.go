@@ -124,11 +124,7 @@ func (m *Manager) makeRoom(ctx context.Context, r admission.Request, keep *entry
 	}
 	switch step {
 	case admission.Evict:
-		cause := CausePressure
-		if keep == nil {
-			cause = CauseBudget
-		}
-		m.evictSome(victim, m.ledger.Shortfall(r), cause)
+		m.evictSome(victim, m.ledger.Shortfall(r), keep)
 	case admission.EmptyCache:
 		if s.Emptied = true; s.Replaying {
 			m.replays = -1

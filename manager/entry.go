@@ -29,6 +29,7 @@ type entry struct {
 	arrived    bool // has been resident since it was parsed
 	resident   bool
 	remnant    int64  // bytes of its weights that a partial eviction left on the device
+	blank      int64  // of the remnant: pages that it took from a victim, and has not read its weights into
 	cached     bool   // has a copy in pinned memory, or is about to
 	hostTables bool   // calls read its tables in that copy
 	leaving    bool   // an eviction has chosen it, or it is being fed, so it admits no call
@@ -86,6 +87,11 @@ func (e *entry) missing() int64 { return e.footprint.Device - e.mapped() }
 
 // busy means that a call, an eviction or a load has it, so that its weights cannot be moved now.
 func (e *entry) busy() bool { return e.users > 0 || e.leaving || e.preparing != nil }
+
+// takesPages means that it can be given a victim's pages now, as part of its remnant.
+func (e *entry) takesPages() bool {
+	return e.model != nil && !e.resident && !e.busy() && !e.packed() && e.footprint.Step > 0
+}
 
 // onDevice means that some of its weights are there.
 func (e *entry) onDevice() bool { return e.resident || e.remnant > 0 }

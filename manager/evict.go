@@ -102,15 +102,24 @@ func (m *Manager) evict(e *entry, to Tier, cause Cause) {
 	m.depart(e, departure{to: to, cause: cause})
 }
 
-// evictSome is evict for when only so many bytes are wanted.
-func (m *Manager) evictSome(e *entry, wanted int64, cause Cause) {
+// evictSome is evict for when only so many bytes are wanted, for a model or, with nil, for a lower budget.
+func (m *Manager) evictSome(e *entry, wanted int64, wanting *entry) {
+	cause := CausePressure
+	if wanting == nil {
+		cause = CauseBudget
+	}
 	m.pressed = true
 	// A GPU reads all of a file again, whatever has stayed.
 	if e.packed() || m.config.DisablePartialEviction || m.device.IsCUDA() && !e.cached {
 		m.evict(e, TierHost, cause)
 		return
 	}
-	m.depart(e, departure{keep: eviction.Keep(e.mapped(), wanted, e.footprint.Step), to: TierHost, cause: cause})
+	d := departure{keep: eviction.Keep(e.mapped(), wanted, e.footprint.Step), to: TierHost, cause: cause}
+	if wanting != nil && !m.device.IsCUDA() && wanting.takesPages() {
+		d.successor = wanting
+		defer m.seize(wanting)()
+	}
+	m.depart(e, d)
 }
 
 // A departure says how far an entry goes down.
@@ -118,6 +127,8 @@ type departure struct {
 	keep  int64 // bytes of its weights that stay on the device, or keepAll
 	to    Tier
 	cause Cause
+	// successor, which is seized, takes the pages that it lacks.
+	successor *entry
 	// placesTables is for a change to hostTables.
 	placesTables, hostTables bool
 }
@@ -163,10 +174,13 @@ func (m *Manager) lower(e *entry, d departure) (events []Eviction, err error) {
 	}
 	keep, to, cause := d.keep, d.to, d.cause
 	unmap, uncache := e.onDevice() && keep != keepAll, e.cached && to != TierHost
+	var given int64
 	if to == tierUnloaded {
 		err = e.model.Close()
 	} else {
-		if unmap {
+		if unmap && d.successor != nil {
+			given, err = e.model.TrimFor(keep, d.successor.model)
+		} else if unmap {
 			err = e.model.Trim(keep)
 		}
 		if d.placesTables {
@@ -184,8 +198,14 @@ func (m *Manager) lower(e *entry, d departure) (events []Eviction, err error) {
 		if e.resident {
 			held = m.cost(e) + e.footprint.State
 		}
-		e.resident, e.remnant = false, keep
+		e.resident, e.remnant, e.blank = false, keep, max(0, e.blank-(held-keep))
 		events = append(events, Eviction{e.name, TierDevice, e.tier(), held - keep, keep, cause})
+	}
+	if next := d.successor; given > 0 {
+		next.remnant, next.blank = next.remnant+given, next.blank+given
+		m.settle(e) // both at once, so that the budget never seems to have those pages twice, or free
+		m.settle(next)
+		m.watchIdle(next, next.idleTimeout)
 	}
 	if d.placesTables {
 		e.hostTables = d.hostTables

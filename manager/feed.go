@@ -60,7 +60,7 @@ func (m *Manager) feedStretch(ctx context.Context, e *entry, bytes int64) (fed b
 		if victim == nil || m.outranksBusy(victim, e) || m.ledger.Next(r, m.situation(admission.Situation{}, victim)) != admission.Evict {
 			return false, nil
 		}
-		m.evictSome(victim, m.ledger.Shortfall(r), CausePressure)
+		m.evictSome(victim, m.ledger.Shortfall(r), e)
 	}
 	if holds, err := m.charge(e, func(sign int) { e.remnant += int64(sign) * bytes }); !holds {
 		return false, err

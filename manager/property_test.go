@@ -28,10 +28,20 @@ func TestRandomConcurrentOperations(t *testing.T) {
 	fixture.OnEachDevice(t, func(t *testing.T, device *torchbind.Device) {
 		var seen rarities
 		for seed := range uint64(6) {
-			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed, &seen) })
+			budget, width := int64(8*mib), 256 // about half of what the models total
+			if device.IsCUDA() {
+				budget, width = (48+34*int64(1+seed%3))*mib, 512
+			}
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { randomOperations(t, device, seed, budget, width, &seen) })
 		}
 		seen.require(t, device, !device.IsCUDA()) // on a GPU, no model here is larger than a step
 	})
+}
+
+// These models are large enough to hand their pages to one another.
+func TestRandomConcurrentOperationsOnLargeModels(t *testing.T) {
+	oneThread(t)
+	randomOperations(t, fixture.CPU(t), 1, 128*mib, 1024, &rarities{})
 }
 
 // rarities count what a random run must reach to be worth its name.
@@ -67,13 +77,9 @@ func (h *harness) flood(ctx context.Context, name string, calls int) error {
 	return errors.Join(errs...)
 }
 
-func randomOperations(t *testing.T, device *torchbind.Device, seed uint64, seen *rarities) {
+func randomOperations(t *testing.T, device *torchbind.Device, seed uint64, budget int64, width int, seen *rarities) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	const models, workers, steps = 6, 8, 150
-	budget, width := int64(8*mib), 256 // about half of what the models total
-	if device.IsCUDA() {
-		budget, width = (48+34*int64(1+seed%3))*mib, 512
-	}
 	var (
 		h        *harness
 		mu       sync.Mutex

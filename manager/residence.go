@@ -226,11 +226,11 @@ func (m *Manager) swapIn(e *entry) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	moved := max(0, e.info.WeightsBytes-e.remnant)
+	moved := max(0, e.info.WeightsBytes-e.remnant+e.blank)
 	if e.hostTables {
 		moved = max(0, moved-e.footprint.Tables)
 	}
-	e.remnant = 0 // a swap-in that fails leaves nothing behind
+	e.remnant, e.blank = 0, 0 // a swap-in that fails leaves nothing behind
 	if unload {
 		e.model = nil
 	}

@@ -18,6 +18,11 @@ import (
 // hugePage is the size of a transparent huge page. They make filling several times faster, and pinning over ten times.
 const hugePage = 2 << 20
 
+const (
+	readWrite = unix.PROT_READ | unix.PROT_WRITE
+	anonymous = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+)
+
 // hostMemory is an anonymous mapping, outside the Go heap. The zero value is empty.
 type hostMemory struct {
 	mapping  []byte
@@ -32,8 +37,7 @@ func hostSize(size int64) int64 { return roundUp(size, int64(os.Getpagesize())) 
 // newHostMemory reserves addresses. Pages are taken as they are written.
 func newHostMemory(size int64) (*hostMemory, error) {
 	size = hostSize(size)
-	mapping, err := unix.Mmap(-1, 0, int(size+hugePage), unix.PROT_READ|unix.PROT_WRITE,
-		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	mapping, err := unix.Mmap(-1, 0, int(size+hugePage), readWrite, anonymous)
 	if err != nil {
 		return nil, fmt.Errorf("%w: mapping %d bytes of host memory: %w", ErrOutOfMemory, size, err)
 	}

@@ -31,7 +31,8 @@ const poisonByte = 0xff
 type cpuRange struct {
 	memory *hostMemory
 	poison bool
-	kept   int64 // by the last trim
+	kept   int64   // bytes at its start that are as the last fill left them
+	seams  []int64 // in order; see Note [Handing pages over]
 }
 
 func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
@@ -51,8 +52,8 @@ func (r *cpuRange) wait() error { return nil }
 func (r *cpuRange) free() error { return r.memory.free() }
 
 func (r *cpuRange) trim(keep int64) error {
-	r.kept = keep
-	return r.memory.discard(keep)
+	r.kept = min(r.kept, keep)
+	return errors.Join(r.memory.discard(keep), r.mend(keep))
 }
 
 func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error {
@@ -65,5 +66,6 @@ func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error 
 	if err := from.read(ctx, r.memory.bytes, r.kept); err != nil {
 		return errors.Join(err, r.trim(0))
 	}
+	r.kept = r.size()
 	return nil
 }
