@@ -28,7 +28,7 @@ type entry struct {
 	footprint  torchbind.Footprint
 	arrived    bool // has been resident since it was parsed
 	resident   bool
-	remnant    int64  // bytes of its weights that a partial eviction left on the device
+	remnant    int64  // bytes that it holds on the device without being resident, as after a partial eviction
 	blank      int64  // of the remnant: pages that it took from a victim, and has not read its weights into
 	cached     bool   // has a copy in pinned memory, or is about to
 	hostTables bool   // calls read its tables in that copy

@@ -1,6 +1,7 @@
 package manager_test
 
 import (
+	"context"
 	"os"
 	"slices"
 	"testing"
@@ -79,6 +80,39 @@ func TestOnlyThePagesNeededLeaveAndComeBack(t *testing.T) {
 	require.NoError(t, h.Evict(t.Context(), "b"))
 	require.Equal(t, int64(46*mib), h.takeEvents()[0].Bytes)
 	require.Equal(t, int64(64*mib), h.Stats().Weights)
+}
+
+func TestACallThatGivesUpLeavesItsModelTheVictimsPages(t *testing.T) {
+	fixture.NeedMovablePages(t)
+	h := start(t, fixture.CPU(t), manager.Config{Budget: 80 * mib, Lanes: 1, Patience: time.Millisecond})
+	h.addSpec("idle", fixture.Spec{Layers: 8, Width: 1024})
+	h.addSpec("busy", fixture.Spec{Layers: 8, Width: 1024})
+	h.addSpec("large", fixture.Spec{Layers: 16, Width: 1024})
+	h.warm("idle", "busy", "large")
+	h.call("idle", "busy")
+
+	release, ended := h.HoldLane(), make(chan error)
+	go func() { ended <- h.try(t.Context(), "busy", 1, 0) }()
+	eventually(t, func() bool { return h.model("busy").InUse })
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	go func() { ended <- h.try(ctx, "large", 1, 0) }()
+	eventually(t, func() bool { return h.model("idle").DeviceBytes == 0 })
+	giveUp()
+	require.ErrorIs(t, <-ended, context.Canceled)
+	release()
+	require.NoError(t, <-ended)
+	require.Equal(t, int64(32*mib), h.model("large").DeviceBytes)
+	require.NoError(t, h.Audit())
+
+	// However many of them it still has, all of its weights have yet to be read.
+	require.NoError(t, h.Evict(t.Context(), "busy"))
+	require.NoError(t, h.SetBudget(t.Context(), 20*mib))
+	require.Positive(t, h.model("large").DeviceBytes)
+	require.NoError(t, h.SetBudget(t.Context(), 80*mib))
+	before := h.Stats().MovedBytes
+	h.call("large")
+	require.Equal(t, int64(64*mib), h.Stats().MovedBytes-before)
 }
 
 func TestOnlyTheSlabsNeededLeaveAGPUAndComeBack(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"unsafe"
 
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -15,18 +15,6 @@ import (
 )
 
 const cpuStep = 2 << 20
-
-func needMovablePages(t *testing.T) {
-	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	require.NoError(t, err)
-	defer func() { require.NoError(t, unix.Munmap(page)) }()
-	size := uintptr(len(page))
-	moved, err := unix.MremapPtr(unsafe.Pointer(&page[0]), size, nil, size, unix.MREMAP_MAYMOVE|unix.MREMAP_DONTUNMAP)
-	if err != nil {
-		t.Skip("this kernel cannot move pages and keep their addresses: ", err)
-	}
-	require.NoError(t, unix.MunmapPtr(moved, size))
-}
 
 // A tenant is a paged model on the CPU, and what a test expects it to hold.
 type tenant struct {
@@ -67,7 +55,7 @@ func newCPULane(t *testing.T) *torchbind.Lane {
 }
 
 func TestASuccessorTakesThePagesThatItLacks(t *testing.T) {
-	needMovablePages(t)
+	fixture.NeedMovablePages(t)
 	lane, large, small := newCPULane(t), newTenant(t, 1, 16), newTenant(t, 2, 6)
 	trimFor := func(victim *tenant, keep int64, successor *tenant) int64 {
 		given, err := victim.TrimFor(keep, successor.PagedModel)
@@ -90,6 +78,27 @@ func TestASuccessorTakesThePagesThatItLacks(t *testing.T) {
 	require.Zero(t, stats(t, fixture.CPU(t)).Paged)
 }
 
+func TestPagesThatCannotMoveAreFreed(t *testing.T) {
+	lane, victim, successor := newCPULane(t), newTenant(t, 1, 24), newTenant(t, 2, 24)
+	victim.requireAnswer(t, lane, 1)
+	self, err := procfs.Self()
+	require.NoError(t, err)
+	status, err := self.NewStatus()
+	require.NoError(t, err)
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_DATA, &limit))
+
+	// That leaves Go room to grow, and none for a second mapping of the victim.
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: status.VmData + 32<<20, Max: limit.Max}))
+	given, err := victim.TrimFor(0, successor.PagedModel)
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_DATA, &limit))
+	require.NoError(t, err)
+	require.Zero(t, given)
+	require.Zero(t, stats(t, fixture.CPU(t)).Paged)
+	successor.requireAnswer(t, lane, 2)
+	victim.requireAnswer(t, lane, 3)
+}
+
 func mappings(t *testing.T) int {
 	maps, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
@@ -98,7 +107,7 @@ func mappings(t *testing.T) int {
 
 // Nothing is poisoned here, so a page that is taken for read when it was only handed over holds another model's weights.
 func TestPagesThatGoRoundNeverMixModelsOrPileUpMappings(t *testing.T) {
-	needMovablePages(t)
+	fixture.NeedMovablePages(t)
 	lane, random := newCPULane(t), rand.New(rand.NewPCG(1, 1))
 	tenants := []*tenant{newTenant(t, 1, 12), newTenant(t, 2, 19), newTenant(t, 3, 26)}
 	for _, m := range tenants {

@@ -209,10 +209,10 @@ func (m *PagedModel) WaitUntil(bytes int64) error {
 func (m *PagedModel) Evict() error { return m.Trim(0) }
 
 // Trim is [PagedModel.Evict], but the first keep bytes of the weights stay. keep is a multiple of [Footprint.Step].
-func (m *PagedModel) Trim(keep int64) error { return m.trim(keep, func() {}) }
+func (m *PagedModel) Trim(keep int64) error { return m.trim(keep, m.unmap) }
 
-// trim runs salvage when no call is using the weights, just before they go.
-func (m *PagedModel) trim(keep int64, salvage func()) error {
+// trim runs unmap when no call is using the weights.
+func (m *PagedModel) trim(keep int64, unmap func(keep int64) error) error {
 	return m.move(func() (err error) {
 		if step := m.fixed.Step; keep < 0 || keep > 0 && (step == 0 || keep%step != 0 || keep >= m.held) {
 			return fmt.Errorf("%w: cannot keep %d of %d bytes, in steps of %d", ErrArgument, keep, m.held, step)
@@ -222,8 +222,7 @@ func (m *PagedModel) trim(keep int64, salvage func()) error {
 		if m.resident {
 			err = m.park()
 		}
-		salvage()
-		return errors.Join(err, m.unmap(keep))
+		return errors.Join(err, unmap(keep))
 	})
 }
 

@@ -49,11 +49,17 @@ func newCPURange(p *program, size int64, poison bool) (weightRange, error) {
 
 func (r *cpuRange) size() int64 { return int64(len(r.memory.bytes)) }
 func (r *cpuRange) wait() error { return nil }
-func (r *cpuRange) free() error { return r.memory.free() }
+
+func (r *cpuRange) free() error {
+	seamCount.Add(-int64(len(r.seams)))
+	r.seams = nil
+	return r.memory.free()
+}
 
 func (r *cpuRange) trim(keep int64) error {
 	r.kept = min(r.kept, keep)
-	return errors.Join(r.memory.discard(keep), r.mend(keep))
+	defer r.mend(keep)
+	return r.memory.discard(keep)
 }
 
 func (r *cpuRange) fill(ctx context.Context, from *source, _ *hostMemory) error {

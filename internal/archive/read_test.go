@@ -148,12 +148,21 @@ func TestDamageIsSeenHoweverOftenARecordHasBeenRead(t *testing.T) {
 			require.NoError(t, plan.Read(t.Context(), got, 0))
 		}
 		large := a.Tensors()[2]
+		saved, err := os.Stat(a.Path())
+		require.NoError(t, err)
 		for _, at := range []int64{large.Offset, large.Offset + large.Size - 1, a.Tensors()[0].Offset} {
 			damaged := slices.Clone(content)
 			damaged[at] ^= 1
 			require.NoError(t, os.WriteFile(a.Path(), damaged, 0o600))
+			require.NoError(t, os.Chtimes(a.Path(), time.Time{}, saved.ModTime())) // as when a disk rots
+			cause := "its CRC is"
+			if reads >= 2 && at >= large.Offset {
+				cause = "passed its CRC before"
+			}
 			for range 3 {
-				require.ErrorContains(t, plan.Read(t.Context(), got, 0), "record data/", "after %d reads", reads)
+				err := plan.Read(t.Context(), got, 0)
+				require.ErrorIs(t, err, ErrCorrupt, "after %d reads", reads)
+				require.ErrorContains(t, err, cause, "after %d reads", reads)
 			}
 
 			require.NoError(t, os.WriteFile(a.Path(), content, 0o600))
