@@ -31,20 +31,21 @@ func (m *PagedModel) TrimFor(keep int64, successor *PagedModel) (given int64, er
 	if m.device.IsCUDA() || successor.device.IsCUDA() || successor == m {
 		return 0, fmt.Errorf("%w: pages can go only from one model on the CPU to another", ErrArgument)
 	}
-	err = m.trim(keep, func(keep int64) error {
-		if successor.life.use() != nil {
+	err = m.trim(keep, func(keep int64) (err error) {
+		closed := successor.move(func() error {
+			if !successor.resident && successor.fixed.Step > 0 {
+				into := successor.weights.(*cpuRange)
+				room := (into.size()-1)/hugePage*hugePage - successor.held // only a resident model holds all of its range
+				given = m.weights.(*cpuRange).give(keep, m.held, into, successor.held, room)
+			}
+			err = m.unmap(keep)
+			successor.hold(successor.held + given) // last, or the device would count the pages twice meanwhile
+			return nil
+		})
+		if closed != nil {
 			return m.unmap(keep)
 		}
-		defer successor.life.done()
-		successor.moving.Lock()
-		defer successor.moving.Unlock()
-		if !successor.resident && successor.fixed.Step > 0 {
-			into := successor.weights.(*cpuRange)
-			room := (into.size()-1)/hugePage*hugePage - successor.held // only a resident model holds all of its range
-			given = m.weights.(*cpuRange).give(keep, m.held, into, successor.held, room)
-		}
-		defer successor.hold(successor.held + given) // last, or the device would count the pages twice meanwhile
-		return m.unmap(keep)
+		return err
 	})
 	return given, err
 }
