@@ -1,6 +1,9 @@
 package manager
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Poisoned makes any read of weights that are not there give a wrong answer.
 func Poisoned(config Config) Config {
@@ -25,6 +28,13 @@ func (m *Manager) HoldLane() (release func()) {
 		defer m.mu.Unlock()
 		m.giveLane(l)
 	}
+}
+
+// LinkPatience is the default for a call that comes now.
+func (m *Manager) LinkPatience() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.link.patience()
 }
 
 // Audit checks that a manager at rest has every place back, and has charged for the pages that the device holds.

@@ -177,3 +177,19 @@ func TestAHigherPriorityStaysWhileALowerOneIsBusy(t *testing.T) {
 	require.NoError(t, callers.Wait())
 	require.Equal(t, []string{"high", "new"}, h.resident())
 }
+
+// 32 calls of 100 ms or more take the average past 22 ms, and 20 ms is enough for the longest patience.
+func TestSlowCallsLengthenThePatienceForTheLink(t *testing.T) {
+	h := start(t, fixture.CPU(t), manager.Config{Lanes: 1})
+	h.add("a")
+	require.Equal(t, 25*time.Millisecond, h.LinkPatience())
+	h.warm("a")
+	resume := sync.OnceFunc(h.HoldLane())
+	defer resume()
+	var callers errgroup.Group
+	h.queue(&callers, "a", 32)
+	time.Sleep(100 * time.Millisecond)
+	resume()
+	require.NoError(t, callers.Wait())
+	require.Equal(t, 100*time.Millisecond, h.LinkPatience())
+}

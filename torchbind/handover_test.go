@@ -99,6 +99,27 @@ func TestPagesThatCannotMoveAreFreed(t *testing.T) {
 	victim.requireAnswer(t, lane, 3)
 }
 
+func TestNoPagesAreHandedOverPastTheLimitOnSeams(t *testing.T) {
+	fixture.NeedMovablePages(t)
+	before := torchbind.Seams()
+	lane, victim, successor := newCPULane(t), newTenant(t, 1, 16), newTenant(t, 2, 16)
+	victim.requireAnswer(t, lane, 1)
+	release := torchbind.UseUpSeams()
+	given, err := victim.TrimFor(16*cpuStep, successor.PagedModel)
+	release()
+	require.NoError(t, err)
+	require.Zero(t, given)
+	require.Equal(t, int64(16*cpuStep), stats(t, fixture.CPU(t)).Paged)
+
+	given, err = victim.TrimFor(0, successor.PagedModel)
+	require.NoError(t, err)
+	require.Equal(t, int64(16*cpuStep), given)
+	require.Greater(t, torchbind.Seams(), before)
+	successor.requireAnswer(t, lane, 2)
+	require.NoError(t, successor.Close())
+	require.Equal(t, before, torchbind.Seams(), "a closed model gives its seams back")
+}
+
 func mappings(t *testing.T) int {
 	maps, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
