@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	if !IsWorker() {
 		os.Exit(m.Run())
 	}
-	if err := work(); err != nil {
+	if err := work(); err != nil && !errors.Is(err, context.Canceled) { // it can be stopped while it waits
 		os.Exit(3)
 	}
 }
