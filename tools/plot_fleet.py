@@ -41,15 +41,21 @@ def main() -> None:
     rivalled = [name for name in present if "peer" in runs[name][0]]
     reduced = [name for name in present if SCENARIOS[name].setup.our_flags]
     figure = Figure(figsize=(10, 3.8), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    draw(left, rates(rivalled, "torchmem"), OURS, -0.2, 0.4, "torchmem")
-    draw(left, rates(rivalled, "peer"), PEER, 0.2, 0.4, "PyTorch")
-    left.set_title("Against the peer", loc="left")
-    left.legend(frameon=False)
-    seeds = {run["seed"] for name in reduced for run in runs[name]}
-    runs["zipf"] = [run for run in runs["zipf"] if run["seed"] in seeds]
-    draw(right, rates(["zipf"] * bool(runs["zipf"]) + reduced, "torchmem"), OURS, 0, 0.6, "torchmem")
-    right.set_title("With one technique switched off", loc="left")
+    panels = bool(rivalled) + bool(reduced)
+    if not panels:
+        parser.error("no run has a peer, or a technique switched off")
+    if rivalled:
+        left = figure.add_subplot(1, panels, 1)
+        draw(left, rates(rivalled, "torchmem"), OURS, -0.2, 0.4, "torchmem")
+        draw(left, rates(rivalled, "peer"), PEER, 0.2, 0.4, "PyTorch")
+        left.set_title("Against the peer", loc="left")
+        left.legend(frameon=False)
+    if reduced:
+        seeds = {run["seed"] for name in reduced for run in runs[name]}
+        runs["zipf"] = [run for run in runs["zipf"] if run["seed"] in seeds]
+        right = figure.add_subplot(1, panels, panels)
+        draw(right, rates(["zipf"] * bool(runs["zipf"]) + reduced, "torchmem"), OURS, 0, 0.6, "torchmem")
+        right.set_title("With one technique switched off", loc="left")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "torchmem"}):
         figure.savefig(args.out, metadata={"Date": None, "Creator": None} if args.out.suffix == ".svg" else None)
 
